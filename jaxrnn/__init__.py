@@ -1,0 +1,18 @@
+"""Fused recurrent layers for JAX."""
+
+from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
+from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
+from jaxrnn._layers.dense import Dense
+from jaxrnn._runtime import export_checks, info
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Bidirectional",
+    "Dense",
+    "Reversed",
+    "SimpleRNN",
+    "Stack",
+    "export_checks",
+    "info",
+]

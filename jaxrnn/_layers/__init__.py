@@ -1,0 +1,1 @@
+"""The public layers, and the checks on what they are called with."""

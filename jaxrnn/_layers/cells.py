@@ -1,0 +1,195 @@
+"""LSTM, GRU and SimpleRNN. In the formulas a = xW + b and u = hR, each split by gate."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxrnn._layers import checks
+from jaxrnn._layers.initializers import initial_weights
+from jaxrnn._layers.layer import STATIC, pytree
+from jaxrnn._layers.weighted import CellLayer
+from jaxrnn._plain.activations import Activation
+from jaxrnn._plain.cell import Cell
+from jaxrnn._plain.gru import ClassicGruCell, GruCell
+from jaxrnn._plain.lstm import LstmCell
+from jaxrnn._plain.simple import SimpleCell
+
+
+@pytree
+class LSTM(CellLayer):
+    """Long short-term memory. Its carry is `(c, h)`.
+
+        i = σ(a_i + u_i + p_i·c)     c' = f·c + i·tanh(a_g + u_g)
+        f = σ(a_f + u_f + p_f·c)     h' = o·tanh(c'), times `projection` if there is one
+        o = σ(a_o + u_o + p_o·c')
+
+    Attributes:
+        kernel: W, [C, 4K], with gates in the order i, f, g, o.
+        recurrent_kernel: R, [K, 4K]; with a projection [P, 4K].
+        bias: b, [4K] or None.
+        peephole: p, [3, K] for i, f and o, or None.
+        projection: [K, P] or None.
+
+    Example:
+        >>> layer = jaxrnn.LSTM.init(jax.random.key(0), input_size=64, hidden_size=128)
+        >>> (c, h), y = layer(jnp.ones((8, 20, 64)))
+        >>> y.shape
+        (8, 20, 128)
+    """
+
+    kernel: jax.Array
+    recurrent_kernel: jax.Array
+    bias: jax.Array | None = None
+    _: dataclasses.KW_ONLY
+    peephole: jax.Array | None = None
+    projection: jax.Array | None = None
+
+    @classmethod
+    def init(
+        cls,
+        key: jax.Array,
+        input_size: int,
+        hidden_size: int,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        use_bias: bool = True,
+        forget_bias: float = 1.0,
+        peephole: bool = False,
+        projection_size: int | None = None,
+    ) -> Self:
+        """A new layer. `forget_bias` is the starting value of the forget gate's part of `bias`."""
+        checks.check_sizes("LSTM", input_size=input_size, hidden_size=hidden_size)
+        if projection_size is not None:
+            checks.check_sizes("LSTM", projection_size=projection_size)
+        peephole = checks.as_flag("LSTM", "peephole", peephole)
+        cell = LstmCell(input_size, hidden_size, peephole, projection_size)
+        weights = initial_weights("LSTM", key, cell, dtype, use_bias)
+        if use_bias:
+            weights["bias"] = weights["bias"].at[hidden_size : 2 * hidden_size].set(forget_bias)
+        return cls(**weights)
+
+    @property
+    def _cell(self) -> Cell:
+        if self.projection is None:
+            hidden_size, projection_size = self._hidden_size(LstmCell.gates), None
+        else:
+            hidden_size, projection_size = self._matrix_shape("projection")
+        input_size = self._matrix_shape("kernel")[0]
+        return LstmCell(input_size, hidden_size, self.peephole is not None, projection_size)
+
+
+@pytree
+class GRU(CellLayer):
+    """Gated recurrent unit. Its carry is `h`.
+
+        r = σ(a_r + u_r)     n = tanh(a_n + r·(u_n + candidate_bias))   if reset_after
+        z = σ(a_z + u_z)     n = tanh(a_n + (r·h) R_n)                  if not
+        h' = (1 − z)·n + z·h
+
+    Attributes:
+        kernel: W, [C, 3K], with gates in the order r, z, n.
+        recurrent_kernel: R, [K, 3K].
+        bias: b, [3K] or None.
+        candidate_bias: [K] or None. Only with `reset_after`.
+        reset_after: True is the form of Flax, PyTorch and cuDNN; False is ONNX's default.
+
+    Example:
+        >>> layer = jaxrnn.GRU.init(jax.random.key(0), input_size=64, hidden_size=128)
+        >>> h, y = layer(jnp.ones((8, 20, 64)))
+        >>> h.shape
+        (8, 128)
+    """
+
+    kernel: jax.Array
+    recurrent_kernel: jax.Array
+    bias: jax.Array | None = None
+    _: dataclasses.KW_ONLY
+    candidate_bias: jax.Array | None = None
+    reset_after: bool = dataclasses.field(default=True, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        reset_after = checks.as_flag("GRU", "reset_after", self.reset_after)
+        if not reset_after and hasattr(self.candidate_bias, "__len__"):
+            raise ValueError(
+                "GRU: candidate_bias needs reset_after=True, got reset_after=False. "
+                "In that form, add it to the last third of bias."
+            )
+
+    @classmethod
+    def init(
+        cls,
+        key: jax.Array,
+        input_size: int,
+        hidden_size: int,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        use_bias: bool = True,
+        reset_after: bool = True,
+    ) -> Self:
+        """A new layer. It has a `candidate_bias` if `use_bias` and `reset_after`."""
+        checks.check_sizes("GRU", input_size=input_size, hidden_size=hidden_size)
+        cell = (GruCell if reset_after else ClassicGruCell)(input_size, hidden_size)
+        return cls(**initial_weights("GRU", key, cell, dtype, use_bias), reset_after=reset_after)
+
+    @property
+    def _cell(self) -> Cell:
+        form = GruCell if self.reset_after else ClassicGruCell
+        return form(self._matrix_shape("kernel")[0], self._hidden_size(form.gates))
+
+
+@pytree
+class SimpleRNN(CellLayer):
+    """The Elman network, h' = activation(a + u). Its carry is `h`.
+
+    Attributes:
+        kernel: W, [C, K].
+        recurrent_kernel: R, [K, K].
+        bias: b, [K] or None.
+        activation: `"tanh"`, `"sigmoid"`, `"relu"` or `"identity"`.
+        negative_slope: Makes `"relu"` leaky.
+
+    Example:
+        >>> layer = jaxrnn.SimpleRNN.init(jax.random.key(0), 64, 128, activation="relu")
+        >>> h, y = layer(jnp.ones((8, 20, 64)))
+        >>> h.shape
+        (8, 128)
+    """
+
+    kernel: jax.Array
+    recurrent_kernel: jax.Array
+    bias: jax.Array | None = None
+    _: dataclasses.KW_ONLY
+    activation: str = dataclasses.field(default="tanh", metadata=STATIC)
+    negative_slope: float = dataclasses.field(default=0.0, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        Activation(self.activation, self.negative_slope)
+
+    @classmethod
+    def init(
+        cls,
+        key: jax.Array,
+        input_size: int,
+        hidden_size: int,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        use_bias: bool = True,
+        activation: str = "tanh",
+        negative_slope: float = 0.0,
+    ) -> Self:
+        """A new layer."""
+        checks.check_sizes("SimpleRNN", input_size=input_size, hidden_size=hidden_size)
+        cell = SimpleCell(input_size, hidden_size)
+        weights = initial_weights("SimpleRNN", key, cell, dtype, use_bias)
+        return cls(**weights, activation=activation, negative_slope=negative_slope)
+
+    @property
+    def _cell(self) -> Cell:
+        return SimpleCell(
+            self._matrix_shape("kernel")[0],
+            self._hidden_size(SimpleCell.gates),
+            activation=Activation(self.activation, self.negative_slope),
+        )

@@ -1,0 +1,61 @@
+"""Checks on arguments. Each error names the argument, what was expected and what came."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+FLOAT_TYPES = tuple(map(jnp.dtype, (jnp.float32, jnp.float64, jnp.bfloat16, jnp.float16)))
+
+
+def as_array(owner: str, name: str, value: Any) -> jax.Array:
+    """`value` as an array. NumPy arrays and lists are accepted."""
+    try:
+        return jnp.asarray(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(
+            f"{owner}: {name} must be an array, got {type(value).__name__} ({error})"
+        ) from None
+
+
+def check_float(owner: str, name: str, dtype: Any, hint: str = "") -> None:
+    if dtype not in FLOAT_TYPES:
+        raise TypeError(
+            f"{owner}: {name} must be float32, float64, bfloat16 or float16, got {dtype}.{hint}"
+        )
+
+
+def as_float_array(owner: str, name: str, value: Any) -> jax.Array:
+    array = as_array(owner, name, value)
+    check_float(owner, name, array.dtype)
+    return array
+
+
+def check_input_type(owner: str, x: jax.Array) -> None:
+    hint = " If these are token ids, embed or one-hot encode them; otherwise cast them."
+    check_float(owner, "x", x.dtype, hint if jnp.issubdtype(x.dtype, jnp.integer) else "")
+
+
+def as_flag(owner: str, name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{owner}: {name} must be a Python bool (static under jit), got {value!r}.")
+    return bool(value)
+
+
+def check_sizes(owner: str, **sizes: Any) -> None:
+    for name, value in sizes.items():
+        if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+            raise TypeError(f"{owner}: {name} must be an integer, got {value!r}.")
+        if value < 1:
+            raise ValueError(f"{owner}: {name} must be at least 1, got {value}.")
+
+
+def check_choice(owner: str, name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{owner}: {name} must be one of {choices}, got {value!r}.")
+
+
+def check_implementation(owner: str, value: Any) -> None:
+    check_choice(owner, "implementation", value, (None, "ffi", "xla"))

@@ -1,0 +1,235 @@
+"""Layers made of other recurrent layers."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxrnn._layers import checks
+from jaxrnn._layers.layer import STATIC, pytree
+from jaxrnn._layers.recurrent import Carry, RecurrentLayer
+from jaxrnn._layers.steps import Steps
+
+
+def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
+    if not isinstance(layer, RecurrentLayer):
+        raise TypeError(f"{owner}: {name} must be a recurrent layer, got {type(layer).__name__}.")
+    return layer
+
+
+def _split_key(key: jax.Array | None, count: int) -> Sequence[jax.Array | None]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+@pytree
+class Reversed(RecurrentLayer):
+    """A layer that runs backwards: it flips `reverse`. Its carry is that of its layer.
+
+    Example:
+        >>> layer = jaxrnn.Reversed(jaxrnn.GRU.init(jax.random.key(0), 3, 8))
+        >>> h, y = layer(jnp.ones((5, 3)))
+        >>> bool((h == y[0]).all())
+        True
+    """
+
+    layer: RecurrentLayer
+
+    @property
+    def _inner(self) -> RecurrentLayer:
+        return _child("Reversed", "layer", self.layer)
+
+    @property
+    def input_size(self) -> int:
+        return self._inner.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self._inner.output_size
+
+    def output(self, carry: Carry) -> jax.Array:
+        return self._inner.output(carry)
+
+    @property
+    def _is_causal(self) -> bool:
+        return False
+
+    def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
+        return self._inner._zero_carry(batch_shape, dtype)
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        return self._inner._apply(x, carry, steps.reversed(), key)
+
+
+@pytree
+class Bidirectional(RecurrentLayer):
+    """Two layers that read the same input in opposite directions.
+
+    Its carry is `(forward, backward)`.
+
+    Attributes:
+        forward: The layer that reads from the first step.
+        backward: The layer that reads from the last. Pass it as it is, not `Reversed`.
+        merge: How the two outputs become one: `"concat"` or `"sum"`.
+
+    Example:
+        >>> forward, backward = (jaxrnn.LSTM.init(jax.random.key(i), 3, 8) for i in range(2))
+        >>> layer = jaxrnn.Bidirectional(forward, backward)
+        >>> carry, y = layer(jnp.ones((2, 5, 3)), lengths=[5, 2])
+        >>> y.shape, layer.output(carry).shape
+        ((2, 5, 16), (2, 16))
+    """
+
+    forward: RecurrentLayer
+    backward: RecurrentLayer
+    _: dataclasses.KW_ONLY
+    merge: str = dataclasses.field(default="concat", metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        checks.check_choice("Bidirectional", "merge", self.merge, ("concat", "sum"))
+        for name in ("forward", "backward"):
+            if isinstance(getattr(self, name), Reversed):
+                raise ValueError(
+                    f"Bidirectional: {name} must not be Reversed, since Bidirectional sets the "
+                    "directions itself. Pass the layer inside it."
+                )
+
+    @property
+    def _directions(self) -> tuple[RecurrentLayer, RecurrentLayer]:
+        forward = _child("Bidirectional", "forward", self.forward)
+        backward = _child("Bidirectional", "backward", self.backward)
+        if self.merge == "sum" and forward.output_size != backward.output_size:
+            raise ValueError(
+                f"Bidirectional: merge='sum' needs equal output sizes, got {forward.output_size} "
+                f"forward and {backward.output_size} backward."
+            )
+        return forward, backward
+
+    @property
+    def input_size(self) -> int:
+        return self._directions[0].input_size
+
+    @property
+    def output_size(self) -> int:
+        forward, backward = self._directions
+        return forward.output_size + (backward.output_size if self.merge == "concat" else 0)
+
+    def output(self, carry: Carry) -> jax.Array:
+        pairs = zip(self._directions, self._carries(carry), strict=True)
+        return self._merged(*(layer.output(part) for layer, part in pairs))
+
+    @property
+    def _is_causal(self) -> bool:
+        return False
+
+    def _carries(self, carry: Carry) -> Sequence[Carry]:
+        return self._split_carry(carry, 2, "a tuple (forward, backward)")
+
+    def _merged(self, forward: jax.Array, backward: jax.Array) -> jax.Array:
+        if self.merge == "sum":
+            return forward + backward
+        return jnp.concatenate([forward, backward], axis=-1)
+
+    def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
+        return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._directions)
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        (forward, backward), carries, keys = (
+            self._directions,
+            self._carries(carry),
+            _split_key(key, 2),
+        )
+        forward_carry, forward_y = forward._apply(x, carries[0], steps, keys[0])
+        backward_carry, backward_y = backward._apply(x, carries[1], steps.reversed(), keys[1])
+        return (forward_carry, backward_carry), self._merged(forward_y, backward_y)
+
+
+@pytree
+class Stack(RecurrentLayer):
+    """Layers one above the other. Its carry is a tuple with one entry for each.
+
+    `Stack([Bidirectional(...), ...])` is the wiring of PyTorch and cuDNN, where each layer sees
+    both directions below it. `Bidirectional(Stack(...), Stack(...))` is oneDNN's.
+
+    Attributes:
+        layers: From the bottom to the top, kept as a tuple.
+        dropout: The rate of inverted dropout between layers. It acts only in a call with `key`.
+
+    Example:
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> layers = [jaxrnn.LSTM.init(keys[0], 3, 8), jaxrnn.GRU.init(keys[1], 8, 4)]
+        >>> carry, y = jaxrnn.Stack(layers, dropout=0.1)(jnp.ones((2, 5, 3)), key=keys[2])
+        >>> y.shape
+        (2, 5, 4)
+    """
+
+    layers: Sequence[RecurrentLayer]
+    _: dataclasses.KW_ONLY
+    dropout: float = dataclasses.field(default=0.0, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.layers, Iterable) and not hasattr(self.layers, "shape"):
+            object.__setattr__(self, "layers", tuple(self.layers))
+            if not self.layers:
+                raise ValueError("Stack: layers must hold at least one layer, got none.")
+        if not isinstance(self.dropout, numbers.Real):
+            raise TypeError(f"Stack: dropout must be a Python number, got {self.dropout!r}.")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"Stack: dropout must be in [0, 1), got {self.dropout}.")
+
+    @property
+    def _children(self) -> list[RecurrentLayer]:
+        if not isinstance(self.layers, tuple):
+            raise TypeError(f"Stack: layers must be a list, got {type(self.layers).__name__}.")
+        return [_child("Stack", f"layers[{i}]", layer) for i, layer in enumerate(self.layers)]
+
+    @property
+    def input_size(self) -> int:
+        return self._children[0].input_size
+
+    @property
+    def output_size(self) -> int:
+        return self._children[-1].output_size
+
+    def output(self, carry: Carry) -> jax.Array:
+        return self._children[-1].output(self._carries(carry)[-1])
+
+    @property
+    def _is_causal(self) -> bool:
+        return all(layer._is_causal for layer in self._children)
+
+    def _carries(self, carry: Carry) -> Sequence[Carry]:
+        count = len(self._children)
+        return self._split_carry(carry, count, f"a tuple of {count}, one for each layer")
+
+    def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
+        return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._children)
+
+    def _drop(self, x: jax.Array, key: jax.Array | None) -> jax.Array:
+        if key is None or not self.dropout:
+            return x
+        keep = 1 - float(self.dropout)
+        return jnp.where(jax.random.bernoulli(key, keep, x.shape), x / keep, 0)
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        layers, carries = self._children, list(self._carries(carry))
+        keys = iter(_split_key(key, 2 * len(layers) - 1))
+        for i, layer in enumerate(layers):
+            if i > 0:
+                if x.shape[-1] != layer.input_size:
+                    raise ValueError(
+                        f"Stack: layers[{i}] expects {layer.input_size} features, but "
+                        f"layers[{i - 1}] gives {x.shape[-1]}."
+                    )
+                x = self._drop(x, next(keys))
+            carries[i], x = layer._apply(x, carries[i], steps, next(keys))
+        return tuple(carries), x

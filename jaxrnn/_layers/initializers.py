@@ -1,0 +1,42 @@
+"""The starting values of weights."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxrnn._layers import checks
+from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.problem import accumulation_dtype
+
+
+def orthogonal_per_gate(
+    key: jax.Array, shape: tuple[int, ...], gates: int, dtype: DTypeLike
+) -> jax.Array:
+    """[rows, gates * K], each gate's block orthogonal. QR needs at least float32."""
+    block, wide = (shape[0], shape[1] // gates), accumulation_dtype(jnp.dtype(dtype))
+    draw = jax.nn.initializers.orthogonal()
+    blocks = [draw(gate_key, block, wide) for gate_key in jax.random.split(key, gates)]
+    return jnp.concatenate(blocks, axis=1).astype(dtype)
+
+
+def initial_weights(
+    owner: str, key: jax.Array, cell: Cell, dtype: DTypeLike, use_bias: bool
+) -> Arrays:
+    """LeCun normal kernels, an orthogonal recurrent kernel, and zero for all vectors."""
+    checks.check_float(owner, "dtype", jnp.dtype(dtype))
+    use_bias = checks.as_flag(owner, "use_bias", use_bias)
+    weights = {}
+    keys = dict(
+        zip(("kernel", "recurrent_kernel", "projection"), jax.random.split(key, 3), strict=True)
+    )
+    for name, shape in cell.weight_shapes.items():
+        if name == "recurrent_kernel":
+            weights[name] = orthogonal_per_gate(keys[name], shape, cell.gates, dtype)
+        elif name in keys:
+            wide = accumulation_dtype(jnp.dtype(dtype))
+            weights[name] = jax.nn.initializers.lecun_normal()(keys[name], shape, wide).astype(
+                dtype
+            )
+        elif use_bias or not name.endswith("bias"):
+            weights[name] = jnp.zeros(shape, dtype)
+    return weights

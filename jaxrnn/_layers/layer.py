@@ -1,0 +1,62 @@
+"""What every layer is: an immutable pytree that prints its shapes."""
+
+import dataclasses
+import textwrap
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+
+L = TypeVar("L", bound="Layer")
+
+STATIC = {"static": True}
+"""The metadata of a field that is an option, not a leaf."""
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "(\n" + textwrap.indent("".join(f"{_describe(v)},\n" for v in value), "  ") + ")"
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+    return repr(value)
+
+
+class Layer:
+    """The base of all layers.
+
+    JAX rebuilds pytrees around placeholders and stacked leaves, so constructors check only the
+    options. Weights are checked when the layer is called.
+    """
+
+    @property
+    def input_size(self) -> int:
+        """The number of features in x."""
+        raise NotImplementedError
+
+    @property
+    def output_size(self) -> int:
+        """The number of features in y."""
+        raise NotImplementedError
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def __repr__(self) -> str:
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
+        shown = [f"{name}={_describe(v)}" for name, v in values.items() if v is not None]
+        if any(isinstance(value, Layer) for value in values.values()):
+            return f"{self._name}(\n" + textwrap.indent(",\n".join(shown), "  ") + ",\n)"
+        return f"{self._name}({', '.join(shown)})"
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+def pytree(cls: type[L]) -> type[L]:
+    """Makes a layer class a frozen dataclass and a pytree."""
+    frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    return jax.tree_util.register_dataclass(frozen)
+
+
+def shape_of(leaf: Any) -> tuple[int, ...]:
+    """The shape of an array, a list or a `ShapeDtypeStruct`."""
+    return leaf.shape if hasattr(leaf, "shape") else jnp.asarray(leaf).shape

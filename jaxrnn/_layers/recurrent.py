@@ -1,0 +1,210 @@
+"""How every recurrent layer is called."""
+
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxrnn._layers import checks
+from jaxrnn._layers.layer import Layer
+from jaxrnn._layers.steps import Steps, as_lengths, batch_shape_of, check_flags, fold_control
+
+Carry = Any
+"""An array, or nested tuples of them, as each layer describes. `None` stands for zeros."""
+
+
+class RecurrentLayer(Layer):
+    """The calling convention of all recurrent layers."""
+
+    def __call__(
+        self,
+        x: ArrayLike,
+        carry: Carry = None,
+        *,
+        lengths: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        resets: ArrayLike | None = None,
+        reverse: bool = False,
+        time_major: bool = False,
+        key: jax.Array | None = None,
+        implementation: str | None = None,
+    ) -> tuple[Carry, jax.Array]:
+        """Runs the layer over whole sequences.
+
+        At a skipped step the state passes through, y and dx are zero, and neither x nor dy is used.
+
+        Args:
+            x: [..., T, C], with any number of batch axes.
+            carry: The initial state, whose leaves broadcast to the batch shape. `None` is zeros.
+            lengths: Integers of the batch shape, clamped to [0, T]. Later steps are skipped.
+            mask: Booleans of x's shape without C. Steps where it is false are skipped.
+            resets: Booleans of x's shape without C. True puts an episode boundary before the step:
+                the state becomes zero on crossing it, and no gradient crosses.
+            reverse: Read from the last valid step to the first. y stays aligned with x.
+            time_major: x is [T, ..., C], and y, `mask` and `resets` have T first too.
+            key: A random key, which switches on the dropout of any `Stack` in the layer.
+            implementation: `"ffi"` insists on the kernels and `"xla"` on plain JAX. `None` takes
+                the kernels wherever the platform has them.
+
+        Returns:
+            The final carry, in the type it was given in, and y [..., T, `output_size`].
+
+        Example:
+            >>> layer = jaxrnn.GRU.init(jax.random.key(0), input_size=3, hidden_size=8)
+            >>> h, y = layer(jnp.ones((2, 5, 3)), lengths=[5, 2])
+            >>> h.shape, y.shape
+            ((2, 8), (2, 5, 8))
+        """
+        name = self._name
+        checks.check_implementation(name, implementation)
+        return _run_sequences(
+            self,
+            checks.as_array(name, "x", x),
+            carry,
+            None if lengths is None else as_lengths(name, lengths),
+            _optional_array(name, "mask", mask),
+            _optional_array(name, "resets", resets),
+            key,
+            reverse=checks.as_flag(name, "reverse", reverse),
+            time_major=checks.as_flag(name, "time_major", time_major),
+            implementation=implementation,
+        )
+
+    def step(
+        self,
+        carry: Carry,
+        x_t: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        resets: ArrayLike | None = None,
+        key: jax.Array | None = None,
+        implementation: str | None = None,
+    ) -> tuple[Carry, jax.Array]:
+        """Takes one step, with the argument order of `lax.scan` and Flax's cells.
+
+        `x_t` is [..., C]; `mask` and `resets` have the batch shape. The rest is as in a call.
+
+        Example:
+            >>> layer = jaxrnn.LSTM.init(jax.random.key(0), input_size=3, hidden_size=8)
+            >>> carry, y_t = layer.step(layer.initial_carry((2,)), jnp.ones((2, 3)))
+            >>> y_t.shape
+            (2, 8)
+        """
+        name = self._name
+        if not self._is_causal:
+            raise ValueError(
+                f"{name}: step cannot run a Bidirectional or Reversed layer, which reads the "
+                "future. Call the layer on the whole sequence."
+            )
+        checks.check_implementation(name, implementation)
+        return _run_step(
+            self,
+            checks.as_array(name, "x_t", x_t),
+            carry,
+            _optional_array(name, "mask", mask),
+            _optional_array(name, "resets", resets),
+            key,
+            implementation=implementation,
+        )
+
+    def initial_carry(
+        self, batch_shape: int | Sequence[int], dtype: DTypeLike | None = None
+    ) -> Carry:
+        """A carry of zeros, by default in the weights' type but at least float32."""
+        if isinstance(batch_shape, numbers.Integral):
+            batch_shape = (int(batch_shape),)
+        if not isinstance(batch_shape, Sequence):
+            raise TypeError(f"{self._name}: batch_shape must be a tuple, got {batch_shape!r}.")
+        return self._zero_carry(tuple(batch_shape), dtype)
+
+    def output(self, carry: Carry) -> jax.Array:
+        """The top layer's last h, with directions merged: a summary of each sequence."""
+        raise NotImplementedError
+
+    @property
+    def _is_causal(self) -> bool:
+        """Whether no output depends on a later step."""
+        return True
+
+    def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
+        raise NotImplementedError
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        """Runs the layer, once the arguments that all layers share have been checked."""
+        raise NotImplementedError
+
+    def _split_carry(self, carry: Carry, count: int, expected: str) -> Sequence[Carry]:
+        """The `count` parts of a carry that is a tuple."""
+        if carry is None:
+            return [None] * count
+        if not isinstance(carry, tuple | list):
+            came = f"an array of shape {carry.shape}" if hasattr(carry, "shape") else repr(carry)
+            raise TypeError(f"{self._name}: carry must be {expected}, got {came}.")
+        if len(carry) != count:
+            raise ValueError(f"{self._name}: carry must be {expected}, got {len(carry)} parts.")
+        return carry
+
+
+def _optional_array(owner: str, name: str, value: Any) -> jax.Array | None:
+    return None if value is None else checks.as_array(owner, name, value)
+
+
+# The entries are jitted so that an eager call is one dispatch and is checked only once.
+@functools.partial(jax.jit, static_argnames=("reverse", "time_major", "implementation"))
+def _run_sequences(
+    layer: RecurrentLayer,
+    x: jax.Array,
+    carry: Carry,
+    lengths: jax.Array | None,
+    mask: jax.Array | None,
+    resets: jax.Array | None,
+    key: jax.Array | None,
+    *,
+    reverse: bool,
+    time_major: bool,
+    implementation: str | None,
+) -> tuple[Carry, jax.Array]:
+    if x.ndim < 2:
+        checks.check_input_type(layer._name, x)
+        expected = "[T, ..., C]" if time_major else "[..., T, C]"
+        raise ValueError(
+            f"{layer._name}: x must be {expected}, got shape {x.shape}. "
+            "For one step use step(); for one feature pass x[..., None]."
+        )
+    control = fold_control(layer._name, x, time_major, lengths, mask, resets)
+    steps = Steps(batch_shape_of(x, time_major), control, reverse, time_major, implementation)
+    return layer._apply(x, carry, steps, key)
+
+
+@functools.partial(jax.jit, static_argnames="implementation")
+def _run_step(
+    layer: RecurrentLayer,
+    x_t: jax.Array,
+    carry: Carry,
+    mask: jax.Array | None,
+    resets: jax.Array | None,
+    key: jax.Array | None,
+    *,
+    implementation: str | None,
+) -> tuple[Carry, jax.Array]:
+    if x_t.ndim < 1:
+        raise ValueError(f"{layer._name}: x_t must be [..., C], got shape {x_t.shape}.")
+    batch = x_t.shape[:-1]
+
+    def as_sequence(name: str, flags: jax.Array | None) -> jax.Array | None:
+        if flags is None:
+            return None
+        check_flags(layer._name, name, flags, batch, batch)
+        return flags[None]
+
+    x = x_t[None]
+    control = fold_control(
+        layer._name, x, True, None, as_sequence("mask", mask), as_sequence("resets", resets)
+    )
+    carry, y = layer._apply(x, carry, Steps(batch, control, False, True, implementation), key)
+    return carry, y[0]

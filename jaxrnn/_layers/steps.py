@@ -1,0 +1,103 @@
+"""Which steps a call takes: `lengths`, `mask` and `resets`, folded into one control array."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrnn._layers.checks import as_array
+from jaxrnn._plain.problem import RESET, RUN
+
+_LONGEST = np.iinfo(np.int32).max
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """How to go through a batch of sequences. Every layer of a composite gets the same."""
+
+    batch_shape: tuple[int, ...]
+    control: jax.Array | None
+    reverse: bool
+    time_major: bool
+    implementation: str | None
+
+    def reversed(self) -> "Steps":
+        return dataclasses.replace(self, reverse=not self.reverse)
+
+
+def as_lengths(owner: str, lengths: Any) -> jax.Array:
+    """`lengths` as an array. Host integers are clamped first, as JAX may wrap them to 32 bits."""
+    if isinstance(lengths, np.ndarray | np.integer) and lengths.dtype in (np.int64, np.uint64):
+        lengths = np.clip(lengths, 0, _LONGEST)
+    return as_array(owner, "lengths", lengths)
+
+
+def _checked_lengths(
+    owner: str, lengths: jax.Array, batch: tuple[int, ...], steps_shape: tuple[int, ...]
+) -> jax.Array:
+    hint = " Pass a value for each step as mask=." if lengths.shape == steps_shape else ""
+    if lengths.size and not jnp.issubdtype(lengths.dtype, jnp.integer):
+        hint = hint or " Cast them with .astype(int)."
+        raise TypeError(f"{owner}: lengths must be integers, got {lengths.dtype}.{hint}")
+    if lengths.shape != batch:
+        raise ValueError(
+            f"{owner}: lengths must have x's batch shape {batch}, got {lengths.shape}.{hint}"
+        )
+    if lengths.dtype.itemsize >= 4:
+        lengths = jnp.clip(lengths, 0, _LONGEST)
+    return lengths.astype(jnp.int32)
+
+
+def check_flags(
+    owner: str, name: str, flags: jax.Array, batch: tuple[int, ...], shape: tuple[int, ...]
+) -> None:
+    """Checks `mask` or `resets`, which must be boolean and of `shape`."""
+    hint = ""
+    if name == "mask" and flags.shape == batch != shape:
+        hint = " Pass a number of steps for each row as lengths=."
+    if flags.size and flags.dtype != jnp.bool_:
+        if not hint:
+            hint = f" For ones and zeros, pass {name} != 0."
+        if name == "mask" and jnp.issubdtype(flags.dtype, jnp.floating):
+            hint += " For an additive mask (0 to keep, -inf to skip), pass mask == 0."
+        raise TypeError(f"{owner}: {name} must be boolean, got {flags.dtype}.{hint}")
+    if flags.shape != shape:
+        raise ValueError(
+            f"{owner}: {name} must have x's shape without its last axis, {shape}, "
+            f"got {flags.shape}.{hint}"
+        )
+
+
+def batch_shape_of(x: jax.Array, time_major: bool) -> tuple[int, ...]:
+    return x.shape[1:-1] if time_major else x.shape[:-2]
+
+
+def fold_control(
+    owner: str,
+    x: jax.Array,
+    time_major: bool,
+    lengths: jax.Array | None,
+    mask: jax.Array | None,
+    resets: jax.Array | None,
+) -> jax.Array | None:
+    """The control array [T, *batch, 1], or None if every step simply runs."""
+    if lengths is None and mask is None and resets is None:
+        return None
+    batch, time_axis = batch_shape_of(x, time_major), 0 if time_major else x.ndim - 2
+    shape = (x.shape[time_axis], *batch)
+
+    def bit(name: str, flags: jax.Array | None, value: int, default: int) -> jax.Array:
+        if flags is None:
+            return jnp.full(shape, default, jnp.uint8)
+        check_flags(owner, name, flags, batch, x.shape[:-1])
+        return jnp.moveaxis(flags, time_axis, 0).astype(jnp.uint8) * value
+
+    control = bit("mask", mask, RUN, RUN) | bit("resets", resets, RESET, 0)
+    if lengths is not None:
+        lengths = _checked_lengths(owner, lengths, batch, x.shape[:-1])
+        control = jnp.where(
+            jax.lax.broadcasted_iota(jnp.int32, shape, 0) < lengths[None], control, 0
+        )
+    return control[..., None]

@@ -1,0 +1,164 @@
+"""What the layers with weights share: checking them, and handing a call to the passes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxrnn._layers import checks
+from jaxrnn._layers.layer import Layer, shape_of
+from jaxrnn._layers.recurrent import Carry, RecurrentLayer
+from jaxrnn._layers.steps import Steps
+from jaxrnn._ops.autodiff import run_fused
+from jaxrnn._plain import passes
+from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.problem import Problem, accumulation_dtype
+
+_OPTIONAL = ("bias", "candidate_bias")
+
+
+class WeightedLayer(Layer):
+    """A layer that is one cell and its weights."""
+
+    @property
+    def _cell(self) -> Cell:
+        """The cell, with its sizes read from the trailing axes of the weights."""
+        raise NotImplementedError
+
+    @property
+    def input_size(self) -> int:
+        return self._cell.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self._cell.output_size
+
+    def _matrix_shape(self, name: str) -> tuple[int, int]:
+        weight = getattr(self, name)
+        shape = () if weight is None else shape_of(weight)
+        if len(shape) < 2 or 0 in shape[-2:]:
+            came = None if weight is None else f"shape {shape}"
+            raise ValueError(f"{self._name}: {name} must be a non-empty matrix, got {came}.")
+        return shape[-2], shape[-1]
+
+    def _checked_weights(self) -> Arrays:
+        weights, cell = {}, self._cell
+        for name, expected in cell.weight_shapes.items():
+            if name in _OPTIONAL and getattr(self, name) is None:
+                continue
+            weight = weights[name] = checks.as_float_array(self._name, name, getattr(self, name))
+            if weight.shape != expected:
+                raise ValueError(
+                    f"{self._name}: {name} must have shape {expected} for {cell.hidden_size} "
+                    f"units, got {weight.shape}.{_shape_hint(weight.shape, expected)}"
+                )
+        return weights
+
+    def _check_input(self, x: jax.Array) -> None:
+        checks.check_input_type(self._name, x)
+        kernel_shape = self._matrix_shape("kernel")
+        if x.shape[-1] != kernel_shape[0]:
+            hint = _TRANSPOSED if x.shape[-1] == kernel_shape[1] else ""
+            raise ValueError(
+                f"{self._name}: x has {x.shape[-1]} features (shape {x.shape}), but kernel "
+                f"{kernel_shape} expects {kernel_shape[0]}.{hint}"
+            )
+
+    def _run_cell(self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps) -> Arrays:
+        """Returns y and the final state by name, from checked arrays."""
+        dtype = jnp.result_type(x, *weights.values())
+        insists = steps.implementation == "ffi"
+        problem = Problem(self._cell, dtype, steps.reverse, steps.time_major, insists)
+        given = {"x": x, **weights, **state}
+        operands = {name: array.astype(problem.dtype_of(name)) for name, array in given.items()}
+        if steps.control is not None:
+            operands["control"] = steps.control
+        if steps.implementation == "xla":
+            return passes.forward(problem, operands, problem.outputs)
+        return run_fused(problem, operands)
+
+
+class CellLayer(WeightedLayer, RecurrentLayer):
+    """A recurrent layer that is one cell and its weights."""
+
+    def output(self, carry: Carry) -> jax.Array:
+        h = self._state_from(carry).get("h")
+        if h is None:
+            raise ValueError(f"{self._name}: output needs a carry with its h, got None.")
+        return h
+
+    def _hidden_size(self, gates: int) -> int:
+        rows, columns = self._matrix_shape("recurrent_kernel")
+        if columns != gates * rows:
+            raise ValueError(
+                f"{self._name}: recurrent_kernel must be [K, {gates if gates > 1 else ''}K], got "
+                f"{(rows, columns)}.{_TRANSPOSED if rows == gates * columns else ''}"
+            )
+        return rows
+
+    def _state_from(self, carry: Carry) -> Arrays:
+        """The parts of a carry by name, without those that are None."""
+        sizes = self._cell.state_sizes
+        if len(sizes) > 1:
+            parts = self._split_carry(carry, len(sizes), f"a tuple ({', '.join(sizes)})")
+        elif isinstance(carry, tuple):
+            raise TypeError(
+                f"{self._name}: carry must be the array h, got a tuple of {len(carry)}."
+            )
+        else:
+            parts = [carry]
+        return {
+            name: checks.as_float_array(self._name, f"carry {name}", part)
+            for name, part in zip(sizes, parts, strict=True)
+            if part is not None
+        }
+
+    def _carry_from(self, state: Arrays) -> Carry:
+        parts = tuple(state[name] for name in self._cell.state_sizes)
+        return parts if len(parts) > 1 else parts[0]
+
+    def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
+        if dtype is None:
+            widest = max(map(jnp.result_type, jax.tree.leaves(self)), key=lambda t: t.itemsize)
+            dtype = accumulation_dtype(widest)
+        checks.check_float(self._name, "dtype", jnp.dtype(dtype))
+        sizes = self._cell.state_sizes
+        return self._carry_from({k: jnp.zeros((*batch_shape, n), dtype) for k, n in sizes.items()})
+
+    def _broadcast_state(self, name: str, part: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+        shape = (*batch, self._cell.state_sizes[name])
+        pairs = zip(reversed(part.shape[:-1]), reversed(batch), strict=False)
+        fits = part.shape[-1:] == shape[-1:] and all(have in (1, want) for have, want in pairs)
+        if part.ndim > len(shape) or not fits:
+            hint = ""
+            if part.ndim == len(shape) + 1:
+                hint = " A carry has no layer axis: a Stack takes a tuple with one for each layer."
+            raise ValueError(
+                f"{self._name}: carry {name} must have shape {shape}, or batch axes that "
+                f"broadcast to it, got {part.shape}.{hint}"
+            )
+        return jnp.broadcast_to(part, shape)
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        weights = self._checked_weights()
+        self._check_input(x)
+        given = self._state_from(carry)
+        state = {k: self._broadcast_state(k, part, steps.batch_shape) for k, part in given.items()}
+        outputs = self._run_cell(x, weights, state, steps)
+        outputs |= {name: outputs[name].astype(part.dtype) for name, part in given.items()}
+        return self._carry_from(outputs), outputs["y"]
+
+
+_TRANSPOSED = (
+    " It looks transposed: weights here are [in, out], PyTorch's are [out, in] "
+    "(see jaxrnn.convert.from_torch)."
+)
+
+
+def _shape_hint(came: tuple[Any, ...], expected: tuple[Any, ...]) -> str:
+    if len(came) > len(expected) and came[-len(expected) :] == expected:
+        return " To run a stack of weights as an ensemble, call the layer under jax.vmap."
+    return _TRANSPOSED if len(came) == len(expected) == 2 and came[0] == expected[1] else ""

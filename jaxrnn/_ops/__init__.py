@@ -1,0 +1,1 @@
+"""The passes as JAX primitives, and how they differentiate, batch and lower."""

@@ -1,0 +1,149 @@
+"""Differentiation: reverse mode through BWD and UPD, everything else through plain JAX.
+
+`_trainable` is the `custom_vjp` that defines reverse mode. Alone it would refuse `jax.jvp`, and
+under `grad(vmap(f))` it would make a weight gradient for each example. So it sits behind two
+primitives:
+
+- `layer_p` is inference. Its batching rule runs before any differentiation, which turns the mapped
+  axis into rows. Its JVP takes `jax.vjp` of `_trainable` and hands the pullback to `tangent_p`.
+- `tangent_p` is the linear map from input tangents to output tangents. Transposed, it calls that
+  pullback; evaluated, it is the JVP of the plain JAX form.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxrnn._ops.primitives import bind, bwd_p, define, fwd_p, jvp_of, upd_p
+from jaxrnn._plain import passes
+from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.problem import Problem
+
+layer_p = define("jaxrnn_layer", "fwd", passes.forward)
+tangent_p = Primitive("jaxrnn_tangent")
+tangent_p.multiple_results = True
+
+
+def run_fused(problem: Problem, operands: Arrays) -> Arrays:
+    """A layer's outputs from the kernels, ready for any JAX transformation."""
+    return bind(layer_p, problem, operands, problem.outputs)
+
+
+def _only(arrays: Arrays, *names: str) -> Arrays:
+    return {name: arrays[name] for name in names if name in arrays}
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _trainable(problem: Problem, operands: Arrays) -> Arrays:
+    return bind(fwd_p, problem, operands, problem.outputs)
+
+
+def _trainable_forward(problem: Problem, primals: dict[str, Any]) -> tuple[Arrays, Any]:
+    operands = {name: primal.value for name, primal in primals.items()}
+    outputs = bind(fwd_p, problem, operands, (*problem.outputs, "tape"))
+    # The names ride along as the keys of a dict without leaves.
+    wanted = {name: None for name, primal in primals.items() if primal.perturbed}
+    tape = outputs.pop("tape")
+    return outputs, (operands, tape, wanted)
+
+
+def _trainable_backward(problem: Problem, saved: Any, cotangents: Arrays) -> tuple[Any]:
+    operands, tape, wanted = saved
+    read = _only(operands, "control", "kernel", "recurrent_kernel", "peephole", "projection")
+    of_rows = tuple(name for name in wanted if not problem.is_weight(name))
+    gradients = bind(bwd_p, problem, {"tape": tape, **cotangents, **read}, ("tape", *of_rows))
+    if of_weights := tuple(name for name in wanted if problem.is_weight(name)):
+        read = {**_only(operands, "x", "control"), "tape": gradients["tape"]}
+        for name, per_group in bind(upd_p, problem, read, of_weights).items():
+            shared = [i for i in range(problem.group_axes) if operands[name].shape[i] == 1]
+            gradients[name] = per_group.sum(shared, keepdims=True) if shared else per_group
+    return ({name: gradients.get(name) for name in operands},)
+
+
+_trainable.defvjp(_trainable_forward, _trainable_backward, symbolic_zeros=True)
+
+
+def _layer_jvp(
+    primals: Sequence[jax.Array],
+    tangents: Sequence[Any],
+    *,
+    problem: Problem,
+    operands: tuple[str, ...],
+    results: tuple[str, ...],
+) -> tuple[list[jax.Array], Sequence[jax.Array]]:
+    named = dict(zip(operands, primals, strict=True))
+    moving = {n: t for n, t in zip(operands, tangents, strict=True) if type(t) is not ad.Zero}
+    outputs, pullback = jax.vjp(
+        lambda part: _trainable(problem, named | part), _only(named, *moving)
+    )
+    leaves, pullback_tree = jax.tree.flatten(pullback)
+    output_tangents = tangent_p.bind(
+        *primals,
+        *leaves,
+        *moving.values(),
+        problem=problem,
+        operands=operands,
+        moving=tuple(moving),
+        pullback_tree=pullback_tree,
+    )
+    return [outputs[name] for name in results], output_tangents
+
+
+def _plain_tangents(
+    *arrays: jax.Array,
+    problem: Problem,
+    operands: tuple[str, ...],
+    moving: tuple[str, ...],
+    pullback_tree: Any,
+) -> list[jax.Array]:
+    named = dict(zip(operands, arrays[: len(operands)], strict=True))
+    _, tangents = jax.jvp(
+        lambda part: passes.forward(problem, named | part, problem.outputs),
+        (_only(named, *moving),),
+        (dict(zip(moving, arrays[-len(moving) :], strict=True)),),
+    )
+    return [tangents[name] for name in problem.outputs]
+
+
+def _tangent_abstract_eval(
+    *avals: Any, problem: Problem, operands: tuple[str, ...], **_: Any
+) -> list[Any]:
+    primals = avals[: len(operands)]
+    params = {"problem": problem, "operands": operands, "results": problem.outputs}
+    return layer_p.abstract_eval(*primals, **params)[0]
+
+
+def _tangent_batch(arrays: Sequence[jax.Array], axes: Sequence[int | None], **params: Any) -> Any:
+    outputs = jax.vmap(functools.partial(_plain_tangents, **params), tuple(axes))(*arrays)
+    return outputs, [0] * len(outputs)
+
+
+def _tangent_transpose(
+    cotangents: Sequence[Any],
+    *arrays: Any,
+    problem: Problem,
+    operands: tuple[str, ...],
+    moving: tuple[str, ...],
+    pullback_tree: Any,
+) -> list[jax.Array | None]:
+    known, tangents = arrays[: -len(moving)], arrays[-len(moving) :]
+    pullback = jax.tree.unflatten(pullback_tree, known[len(operands) :])
+    instantiated = map(ad.instantiate_zeros, cotangents)
+    (gradients,) = pullback(dict(zip(problem.outputs, instantiated, strict=True)))
+    return [None] * len(known) + [
+        gradients[name] if ad.is_undefined_primal(tangent) else None
+        for name, tangent in zip(moving, tangents, strict=True)
+    ]
+
+
+ad.primitive_jvps[layer_p] = _layer_jvp
+tangent_p.def_impl(_plain_tangents)
+tangent_p.def_abstract_eval(_tangent_abstract_eval)
+mlir.register_lowering(tangent_p, mlir.lower_fun(_plain_tangents))
+batching.primitive_batchers[tangent_p] = _tangent_batch
+ad.primitive_jvps[tangent_p] = functools.partial(jvp_of, _plain_tangents)
+ad.primitive_transposes[tangent_p] = _tangent_transpose

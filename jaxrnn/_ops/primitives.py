@@ -1,0 +1,82 @@
+"""One JAX primitive for each pass.
+
+A primitive takes a flat list of arrays, so each carries the names of its `operands` and `results`
+as parameters, beside the `problem`.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxrnn._ops import lowering, shapes, vmap
+from jaxrnn._plain import passes
+from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.problem import Problem
+
+
+def bind(
+    primitive: Primitive, problem: Problem, operands: Arrays, results: tuple[str, ...]
+) -> Arrays:
+    """Runs a pass on named arrays."""
+    params = {"problem": problem, "operands": tuple(operands), "results": results}
+    return dict(zip(results, primitive.bind(*operands.values(), **params), strict=True))
+
+
+def run_flat(
+    run: passes.Pass,
+    *arrays: jax.Array,
+    problem: Problem,
+    operands: tuple[str, ...],
+    results: tuple[str, ...],
+) -> list[jax.Array]:
+    """Calls a function of named arrays the way that a primitive is bound."""
+    named = run(problem, dict(zip(operands, arrays, strict=True)), results)
+    return [named[name] for name in results]
+
+
+def jvp_of(function: Any, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    """A JVP rule that differentiates `function`, in the arguments with non-zero tangents."""
+    moving = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
+
+    def of_moving(values: dict[int, jax.Array]) -> Any:
+        return function(*(values.get(i, primal) for i, primal in enumerate(primals)), **params)
+
+    return jax.jvp(of_moving, ({i: primals[i] for i in moving},), (moving,))
+
+
+def _run_eagerly(primitive: Primitive) -> Any:
+    """An evaluation rule that compiles the primitive alone, even under `jax.disable_jit`."""
+
+    @functools.partial(jax.jit, static_argnames=("problem", "operands", "results"))
+    def compiled(*arrays: jax.Array, **params: Any) -> Any:
+        return primitive.bind(*arrays, **params)
+
+    def evaluate(*arrays: jax.Array, **params: Any) -> Any:
+        with jax.disable_jit(False):
+            return compiled(*arrays, **params)
+
+    return evaluate
+
+
+def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = False) -> Primitive:
+    """Makes the primitive of a pass, which the kernels know as `target`."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    plain_flat = functools.partial(run_flat, plain)
+    primitive.def_impl(_run_eagerly(primitive))
+    primitive.def_abstract_eval(shapes.abstract_eval)
+    batching.primitive_batchers[primitive] = functools.partial(vmap.rule, primitive, sums_rows)
+    ad.primitive_jvps[primitive] = functools.partial(jvp_of, plain_flat)
+    mlir.register_lowering(primitive, functools.partial(lowering.to_plain_jax, plain_flat))
+    to_kernels = functools.partial(run_flat, functools.partial(lowering.call_kernel, target))
+    mlir.register_lowering(primitive, mlir.lower_fun(to_kernels), platform="cpu")
+    return primitive
+
+
+fwd_p = define("jaxrnn_fwd", "fwd", passes.forward)
+bwd_p = define("jaxrnn_bwd", "bwd", passes.backward)
+upd_p = define("jaxrnn_upd", "upd", passes.update, sums_rows=True)

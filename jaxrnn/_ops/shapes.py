@@ -1,0 +1,58 @@
+"""The shapes of a pass's results, from those of its operands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jax.core import ShapedArray
+
+from jaxrnn._plain.problem import Problem
+
+
+class Axes(NamedTuple):
+    """One value, such as the size, for each group axis, the time axis and each batch axis."""
+
+    groups: tuple[Any, ...]
+    time: Any
+    batch: tuple[Any, ...]
+
+    @classmethod
+    def read(cls, problem: Problem, name: str, values: Sequence[Any]) -> "Axes":
+        """From the per-axis values of the sequence called `name`."""
+        groups, rest = tuple(values[: problem.group_axes]), tuple(values[problem.group_axes : -1])
+        if problem.is_time_first(name):
+            return cls(groups, rest[0], rest[1:])
+        return cls(groups, rest[-1], rest[:-1])
+
+    def leading(self, problem: Problem, name: str) -> tuple[Any, ...]:
+        """The values for the group, time and batch axes that the array called `name` has."""
+        if problem.is_weight(name):
+            return self.groups
+        if name in problem.cell.state_sizes:
+            return (*self.groups, *self.batch)
+        if problem.is_time_first(name):
+            return (*self.groups, self.time, *self.batch)
+        return (*self.groups, *self.batch, self.time)
+
+
+def lead(operands: Mapping[str, Any]) -> str:
+    """The operand whose axes the results follow. Every pass has x or dy."""
+    return "x" if "x" in operands else "y"
+
+
+def sizes_of(problem: Problem, operands: Mapping[str, Any]) -> Axes:
+    return Axes.read(problem, lead(operands), operands[lead(operands)].shape)
+
+
+def result_shape(problem: Problem, sizes: Axes, name: str) -> tuple[int, ...]:
+    own = problem.cell.weight_shapes.get(name) or (problem.features_of(name),)
+    return (*sizes.leading(problem, name), *own)
+
+
+def abstract_eval(
+    *avals: ShapedArray, problem: Problem, operands: tuple[str, ...], results: tuple[str, ...]
+) -> list[ShapedArray]:
+    named = dict(zip(operands, avals, strict=True))
+    sizes = sizes_of(problem, named)
+    return [
+        ShapedArray(result_shape(problem, sizes, name), problem.dtype_of(name)) for name in results
+    ]

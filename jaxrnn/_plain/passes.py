@@ -1,0 +1,148 @@
+"""FWD, BWD and UPD as scans and einsums, for any cell. problem.py describes the arrays."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrnn._plain.cell import Arrays, Cell, column_sum, join, outer_sum
+from jaxrnn._plain.problem import RESET, RUN, Problem
+
+Pass = Callable[[Problem, Arrays, tuple[str, ...]], Arrays]
+"""Takes a problem, its operands and the names of the results that are wanted."""
+
+
+def _where_run(control: jax.Array | None, value: Any, otherwise: Any = None) -> Any:
+    """`value` at the steps that run, else `otherwise` or zero. Selecting keeps NaN from leaking."""
+    if control is None:
+        return value
+    if otherwise is None:
+        otherwise = jax.tree.map(jnp.zeros_like, value)
+    return jax.tree.map(functools.partial(jnp.where, (control & RUN) != 0), value, otherwise)
+
+
+def _walk(
+    step: Callable[[Arrays, Any], tuple[Arrays, Any]],
+    state: Arrays,
+    inputs: Any,
+    control: jax.Array | None,
+    reverse: bool,
+) -> tuple[Arrays, Any]:
+    """`lax.scan` with skipped steps and episode boundaries."""
+
+    def cross_boundary(control: jax.Array | None, state: Arrays) -> Arrays:
+        if control is None:
+            return state
+        return {name: jnp.where((control & RESET) != 0, 0, part) for name, part in state.items()}
+
+    def visit(state: Arrays, now: tuple[Any, jax.Array | None]) -> tuple[Arrays, Any]:
+        given, control = now
+        if not reverse:
+            state = cross_boundary(control, state)
+        new_state, outputs = step(_where_run(control, state), given)
+        state = _where_run(control, {name: new_state[name] for name in state}, state)
+        if reverse:
+            state = cross_boundary(control, state)
+        return state, _where_run(control, outputs)
+
+    return jax.lax.scan(visit, state, (inputs, control), reverse=reverse)
+
+
+def _initial_state(cell: Cell, arrays: Arrays, sequence: jax.Array) -> Arrays:
+    batch = sequence.shape[1:-1]
+    return {
+        name: arrays[name] if name in arrays else jnp.zeros((*batch, size), sequence.dtype)
+        for name, size in cell.state_sizes.items()
+    }
+
+
+def _to_tape(cell: Cell, record: Arrays) -> jax.Array:
+    return join(*(record[name] for name in cell.field_sizes))
+
+
+def _from_tape(cell: Cell, tape: jax.Array) -> Arrays:
+    ends = list(itertools.accumulate(cell.field_sizes.values()))
+    return dict(zip(cell.field_sizes, jnp.split(tape, ends[:-1], axis=-1), strict=True))
+
+
+def _as_pass(body: Pass) -> Pass:
+    """Lets `body` see one group, time-major and in the accumulation type."""
+
+    def one_group(problem: Problem, results: tuple[str, ...], operands: Arrays) -> Arrays:
+        def moved(arrays: Arrays, names: Iterable[str], source: int, target: int) -> Arrays:
+            swapped = () if problem.time_major else ("x", "y")
+            return {
+                name: jnp.moveaxis(arrays[name], source, target)
+                if name in swapped
+                else arrays[name]
+                for name in names
+            }
+
+        arrays = {
+            name: array if name == "control" else array.astype(problem.dtype_of("tape"))
+            for name, array in moved(operands, operands, -2, 0).items()
+        }
+        arrays = moved(body(problem, arrays, results), results, 0, -2)
+        return {name: array.astype(problem.dtype_of(name)) for name, array in arrays.items()}
+
+    @functools.wraps(body)
+    def run(problem: Problem, operands: Arrays, results: tuple[str, ...]) -> Arrays:
+        axes = problem.group_axes
+        groups = jnp.broadcast_shapes(*(array.shape[:axes] for array in operands.values()))
+        mapped: Callable[[Arrays], Arrays] = functools.partial(one_group, problem, results)
+        for _ in groups:
+            mapped = jax.vmap(mapped)
+        return mapped(
+            {k: jnp.broadcast_to(v, groups + v.shape[axes:]) for k, v in operands.items()}
+        )
+
+    return run
+
+
+@_as_pass
+def forward(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arrays:
+    """FWD: from x, the state and the weights to y, the final state and, if wanted, the tape."""
+    cell, control = problem.cell, arrays.get("control")
+    a = _where_run(control, arrays["x"]) @ arrays["kernel"]
+    if "bias" in arrays:
+        a += jnp.broadcast_to(arrays["bias"], a.shape)
+
+    def step(state: Arrays, a: jax.Array) -> tuple[Arrays, Arrays]:
+        state, record = cell.forward(arrays, a, state)
+        tape = {"tape": _to_tape(cell, record)} if "tape" in results else {}
+        return state, {"y": state["h"], **tape}
+
+    state, outputs = _walk(step, _initial_state(cell, arrays, a), a, control, problem.reverse)
+    return state | outputs
+
+
+@_as_pass
+def backward(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arrays:
+    """BWD: from the tape and the outputs' gradients to gate gradients, dx and the state's."""
+    cell, control = problem.cell, arrays.get("control")
+
+    def step(grad: Arrays, now: tuple[jax.Array, jax.Array]) -> tuple[Arrays, jax.Array]:
+        record, dy = _from_tape(cell, now[0]), now[1]
+        grad, fields = cell.backward(arrays, record, {**grad, "h": grad.get("h", 0) + dy})
+        return grad, _to_tape(cell, record | fields)
+
+    inputs = arrays["tape"], _where_run(control, arrays["y"])
+    grad = _initial_state(cell, arrays, arrays["tape"])
+    grad, tape = _walk(step, grad, inputs, control, not problem.reverse)
+    dx = _where_run(control, _from_tape(cell, tape)["gates"] @ arrays["kernel"].T)
+    return {**grad, "tape": tape, "x": dx}
+
+
+@_as_pass
+def update(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arrays:
+    """UPD: from x and the tape after BWD to the weights' gradients."""
+    tape = _from_tape(problem.cell, arrays["tape"])
+    x = _where_run(arrays.get("control"), arrays["x"])
+    return {
+        "kernel": outer_sum(x, tape["gates"]),
+        "bias": column_sum(tape["gates"]),
+        **problem.cell.update(tape),
+    }
