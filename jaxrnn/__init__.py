@@ -1,5 +1,6 @@
 """Fused recurrent layers for JAX."""
 
+from jaxrnn import convert
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.dense import Dense
@@ -13,6 +14,7 @@ __all__ = [
     "Reversed",
     "SimpleRNN",
     "Stack",
+    "convert",
     "export_checks",
     "info",
 ]
