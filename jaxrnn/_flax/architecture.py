@@ -1,0 +1,134 @@
+"""The parameters of an `LSTM`, `GRU` or `SimpleRNN` module, and the layer that they amount to."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax.linen.dtypes import canonicalize_dtype
+from jax.typing import DTypeLike
+
+from jaxrnn._flax import initializers
+from jaxrnn._flax.initializers import Initializer
+from jaxrnn._layers import checks
+from jaxrnn._layers.composites import Bidirectional, Stack
+from jaxrnn._layers.recurrent import RecurrentLayer
+
+Tree = Mapping[str, Any]
+"""Nested as `layer_{i}`, then `forward` or `backward`, then the names of a layer's leaves."""
+
+
+class Parameter(NamedTuple):
+    """How to create one parameter."""
+
+    initializer: Initializer
+    shape: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A module's options, apart from types and initialisers. Constructing one checks them."""
+
+    layer_class: type
+    hidden_size: int
+    num_layers: int
+    bidirectional: bool
+    dropout: float
+    merge: str
+    options: tuple[tuple[str, Any], ...]
+    """Keyword arguments for `layer_class.init`."""
+
+    def __post_init__(self) -> None:
+        name = self.layer_class.__name__
+        checks.check_sizes(name, features=self.hidden_size, num_layers=self.num_layers)
+        checks.as_flag(name, "bidirectional", self.bidirectional)
+        checks.check_choice(name, "merge", self.merge, ("concat", "sum"))
+        Stack([self._template(1)], dropout=self.dropout)
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.dropout > 0 and self.num_layers > 1
+
+    def parameters(
+        self,
+        input_size: int,
+        *,
+        kernel_init: Initializer,
+        recurrent_kernel_init: Initializer | None,
+        bias_init: Initializer,
+        forget_bias: float = 0.0,
+    ) -> Tree:
+        """A `Parameter` for each weight."""
+        gates = self._template(1).kernel.shape[1] // self.hidden_size
+        orthogonal = initializers.orthogonal(gates)
+        by_name = {
+            "kernel": initializers.drawn_wide(kernel_init),
+            "projection": initializers.drawn_wide(kernel_init),
+            "recurrent_kernel": initializers.drawn_wide(recurrent_kernel_init or orthogonal),
+            "bias": initializers.with_forget_bias(bias_init, forget_bias)
+            if forget_bias
+            else bias_init,
+            "candidate_bias": bias_init,
+            "peephole": initializers.ZEROS,
+        }
+        return jax.tree.map_with_path(
+            lambda path, leaf: Parameter(by_name[path[-1].key], leaf.shape),
+            self._shapes(input_size),
+        )
+
+    def assemble(self, weights: Tree) -> RecurrentLayer:
+        """The layer that has these weights."""
+        layers = []
+        for i in range(self.num_layers):
+            pair = [
+                dataclasses.replace(self._template(1), **weights[f"layer_{i}"][direction])
+                for direction in self._directions
+            ]
+            layers.append(Bidirectional(*pair, merge=self.merge) if self.bidirectional else pair[0])
+        return Stack(layers, dropout=self.dropout) if len(layers) > 1 else layers[0]
+
+    def outline(self, dtype: DTypeLike) -> RecurrentLayer:
+        """The layer with shapes for weights: enough for `initial_carry` and `output`."""
+        shapes = jax.tree.map(lambda leaf: leaf.update(dtype=dtype), self._shapes(1))
+        return self.assemble(shapes)
+
+    @property
+    def _directions(self) -> tuple[str, ...]:
+        return ("forward", "backward") if self.bidirectional else ("forward",)
+
+    def _template(self, input_size: int) -> Any:
+        return _template(self.layer_class, input_size, self.hidden_size, **dict(self.options))
+
+    def _shapes(self, input_size: int) -> Tree:
+        shapes = {}
+        for i in range(self.num_layers):
+            layer = self._template(input_size)
+            leaves = {path[0].name: leaf for path, leaf in jax.tree.leaves_with_path(layer)}
+            shapes[f"layer_{i}"] = dict.fromkeys(self._directions, leaves)
+            concatenates = self.bidirectional and self.merge == "concat"
+            input_size = layer.output_size * (2 if concatenates else 1)
+        return shapes
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _template(layer_class: Any, input_size: int, hidden_size: int, **options: Any) -> Any:
+    """One layer with its options checked, and shapes in place of weights."""
+    return jax.eval_shape(
+        lambda: layer_class.init(jax.random.key(0), input_size, hidden_size, **options)
+    )
+
+
+def as_input(module: Any, x: Any) -> jax.Array:
+    """A module's input as an array that has a feature axis."""
+    x = checks.as_array(type(module).__name__, "x", x)
+    if x.ndim == 0:
+        raise ValueError(f"{type(module).__name__}: x must end in a feature axis, got a scalar.")
+    return x
+
+
+def promoted(layer: Any, x: jax.Array, dtype: DTypeLike | None) -> tuple[Any, jax.Array]:
+    """Both cast to `dtype`, by Flax's convention: None is the type that they promote to."""
+    dtype = canonicalize_dtype(x, *jax.tree.leaves(layer), dtype=dtype)
+    return jax.tree.map(lambda array: jnp.asarray(array, dtype), (layer, x))

@@ -1,0 +1,150 @@
+"""The replacements for linen's `RNN` and `Bidirectional`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen
+from flax.core.scope import in_filter
+from jax.typing import ArrayLike
+
+from jaxrnn._flax import cells
+from jaxrnn._flax.initializers import drawn_wide
+from jaxrnn._flax.rnn import Flavour, check_own_direction, run_bidirectional, run_rnn
+from jaxrnn._layers.recurrent import Carry
+
+
+class RNN(linen.RNN):
+    """`flax.linen.RNN`, fused. It has the same arguments, variables and initial values.
+
+    It fuses Flax's `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell`. Any other cell
+    runs through Flax's scan, with a warning. Outputs at padded steps are zero.
+
+    Attributes:
+        implementation: `"ffi"` insists on the kernels and `"xla"` on plain JAX.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> import jaxrnn.linen
+        >>> rnn, x = jaxrnn.linen.RNN(nn.GRUCell(8)), jnp.ones((2, 5, 3))
+        >>> rnn.apply(rnn.init(jax.random.key(0), x), x).shape
+        (2, 5, 8)
+    """
+
+    implementation: str | None = None
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        *,
+        initial_carry: Carry = None,
+        init_key: jax.Array | None = None,
+        seq_lengths: ArrayLike | None = None,
+        return_carry: bool | None = None,
+        time_major: bool | None = None,
+        reverse: bool | None = None,
+        keep_order: bool | None = None,
+        mask: ArrayLike | None = None,
+        resets: ArrayLike | None = None,
+    ) -> Any:
+        """As Flax's, with the `mask` and `resets` of jaxrnn's layers, aligned with `inputs`."""
+        return _run(
+            self,
+            inputs,
+            implementation=self.implementation,
+            initial_carry=initial_carry,
+            init_key=init_key,
+            seq_lengths=seq_lengths,
+            return_carry=return_carry,
+            time_major=time_major,
+            reverse=reverse,
+            keep_order=keep_order,
+            mask=mask,
+            resets=resets,
+        )
+
+
+class Bidirectional(linen.Bidirectional):
+    """`flax.linen.Bidirectional`, fused. Its directions may be Flax's `RNN` or jaxrnn's.
+
+    Attributes:
+        implementation: If not None, it replaces that of both directions.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> import jaxrnn.linen
+        >>> rnn = jaxrnn.linen.Bidirectional(nn.RNN(nn.LSTMCell(8)), nn.RNN(nn.GRUCell(4)))
+        >>> x = jnp.ones((2, 5, 3))
+        >>> rnn.apply(rnn.init(jax.random.key(0), x), x).shape
+        (2, 5, 12)
+    """
+
+    implementation: str | None = None
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        *,
+        initial_carry: Carry = None,
+        init_key: jax.Array | None = None,
+        seq_lengths: ArrayLike | None = None,
+        return_carry: bool | None = None,
+        time_major: bool | None = None,
+        reverse: bool | None = None,
+        keep_order: bool | None = None,
+        mask: ArrayLike | None = None,
+        resets: ArrayLike | None = None,
+    ) -> Any:
+        """As Flax's, with `mask` and `resets`. Like it, it ignores `reverse` and `keep_order`."""
+        keys = (None, None) if init_key is None else jax.random.split(init_key)
+        return run_bidirectional(
+            self,
+            _direction(self.forward_rnn, keys[0], self.implementation),
+            _direction(self.backward_rnn, keys[1], self.implementation),
+            inputs,
+            initial_carry=initial_carry,
+            return_carry=return_carry,
+            time_major=time_major,
+            seq_lengths=seq_lengths,
+            mask=mask,
+            resets=resets,
+        )
+
+
+def _direction(rnn: Any, key: jax.Array | None, implementation: str | None) -> Callable[..., Any]:
+    if type(rnn) is linen.RNN or (type(rnn) is RNN and implementation is not None):
+        return functools.partial(_run, rnn, init_key=key, implementation=implementation)
+    check_own_direction(rnn, implementation)
+    return functools.partial(rnn, init_key=key)
+
+
+def _run(rnn: linen.RNN, inputs: Any, *, init_key: jax.Array | None, **arguments: Any) -> Any:
+    cell = rnn.cell
+    flavour = Flavour(
+        new_carry=lambda shape: cell.initialize_carry(
+            jax.random.key(0) if init_key is None else init_key, shape
+        ),
+        products=functools.partial(_products, cell),
+        flax_call=functools.partial(linen.RNN.__call__, rnn),
+        shares_parameters=in_filter(rnn.variable_broadcast, "params"),
+    )
+    return run_rnn(rnn, flavour, inputs, **arguments)
+
+
+def _products(cell: Any, x: jax.Array, carry: Carry) -> cells.Products:
+    if cell.scope is None or not cell.variables.get("params"):
+        # One step of the cell creates the very parameters that Flax's scan would, or raises
+        # Flax's error for their absence.
+        row = jax.tree.map(lambda part: jnp.zeros(jnp.shape(part)[-1:]), (carry, x))
+        _with_half_type_support(cell)(*row)
+    return cells.products_of(cell)
+
+
+def _with_half_type_support(cell: Any) -> Any:
+    """The default, orthogonal initialiser needs a QR, which half types lack."""
+    initializer = cell.recurrent_kernel_init
+    if cell.scope is None or initializer is not type(cell).recurrent_kernel_init:
+        return cell
+    return cell.clone(parent=cell.scope.rewound(), recurrent_kernel_init=drawn_wide(initializer))

@@ -1,0 +1,178 @@
+"""What Flax's `RNN` and `Bidirectional` compute, for linen and NNX alike."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax.linen.dtypes import canonicalize_dtype
+from flax.linen.recurrent import flip_sequences
+
+from jaxrnn._flax import cells
+from jaxrnn._flax.scan import run_scan
+from jaxrnn._layers import checks
+from jaxrnn._layers.cells import SimpleRNN
+from jaxrnn._layers.recurrent import Carry
+from jaxrnn._layers.steps import as_lengths
+
+
+@dataclasses.dataclass(frozen=True)
+class Flavour:
+    """The parts of one call that linen and NNX do differently."""
+
+    new_carry: Callable[[tuple[int, ...]], Carry]
+    """The cell's initial carry, for one step's input shape."""
+    products: Callable[[jax.Array, Carry], cells.Products]
+    """The cell's parameters. linen may first have to create them, for this input and carry."""
+    flax_call: Callable[..., Any]
+    """Flax's own `RNN.__call__`."""
+    shares_parameters: bool
+    """Whether every step uses the same parameters."""
+
+
+def run_rnn(
+    rnn: Any,
+    flavour: Flavour,
+    inputs: Any,
+    *,
+    implementation: str | None,
+    initial_carry: Carry = None,
+    seq_lengths: Any = None,
+    mask: Any = None,
+    resets: Any = None,
+    **given_flags: bool | None,
+) -> Any:
+    """Calls `rnn`, which is our `RNN` or Flax's. Flags not given are those of its constructor."""
+    checks.check_implementation("RNN", implementation)
+    cell = rnn.cell
+    flags = {
+        name: _flag(rnn, name, given_flags.get(name))
+        for name in ("return_carry", "time_major", "reverse", "keep_order")
+    }
+    reason = cells.why_not_fusable(cell)
+    if reason is None and not flavour.shares_parameters:
+        reason = "the RNN gives each step its own parameters"
+    if reason is not None:
+        _allow_scan(cell, reason, implementation, mask, resets)
+
+    x = checks.as_array("RNN", "inputs", inputs)
+    time_axis = _time_axis(x, cell.num_feature_axes, flags["time_major"])
+    step_shape = x.shape[:time_axis] + x.shape[time_axis + 1 :]
+    carry = flavour.new_carry(step_shape) if initial_carry is None else initial_carry
+    batch = step_shape[: len(step_shape) - cell.num_feature_axes]
+    lengths = None if seq_lengths is None else _clamped(seq_lengths, batch, x.shape[time_axis])
+    if reason is not None:
+        carry, y = run_scan(flavour.flax_call, x, carry, lengths, **flags)
+    else:
+        carry, y = _run_fused(
+            cell,
+            flavour.products(x, carry),
+            x,
+            carry,
+            lengths=lengths,
+            mask=mask,
+            resets=resets,
+            reverse=flags["reverse"],
+            time_major=flags["time_major"],
+            implementation=implementation,
+        )
+        if flags["reverse"] and not flags["keep_order"]:
+            y = flip_sequences(y, lengths, len(batch), flags["time_major"])
+    return (carry, y) if flags["return_carry"] else y
+
+
+def run_bidirectional(
+    module: Any,
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    inputs: Any,
+    *,
+    initial_carry: Carry,
+    return_carry: bool | None,
+    time_major: bool | None,
+    seq_lengths: Any,
+    mask: Any,
+    resets: Any,
+) -> Any:
+    """Calls a `Bidirectional`, given a function that runs each of its directions."""
+    if initial_carry is None:
+        initial_carry = (None, None)
+    if len(initial_carry) != 2:
+        raise ValueError(
+            "Bidirectional: initial_carry must be a tuple (forward, backward), got "
+            f"{len(initial_carry)} parts."
+        )
+    time_major = _flag(module, "time_major", time_major)
+    shared = {"seq_lengths": seq_lengths, "return_carry": True, "time_major": time_major}
+    # A direction may be any callable with the arguments of Flax's RNN, which lack these two.
+    shared |= {name: v for name, v in {"mask": mask, "resets": resets}.items() if v is not None}
+    forward_carry, forward_y = forward(
+        inputs, initial_carry=initial_carry[0], reverse=False, **shared
+    )
+    backward_carry, backward_y = backward(
+        inputs, initial_carry=initial_carry[1], reverse=True, keep_order=True, **shared
+    )
+    y = jax.tree.map(module.merge_fn, forward_y, backward_y)
+    return (
+        ((forward_carry, backward_carry), y) if _flag(module, "return_carry", return_carry) else y
+    )
+
+
+def check_own_direction(rnn: Any, implementation: str | None) -> None:
+    """Checks a direction of the user's own class, on which we can impose no implementation."""
+    checks.check_implementation("Bidirectional", implementation)
+    if implementation not in (None, getattr(rnn, "implementation", None)):
+        raise ValueError(
+            f"Bidirectional: implementation={implementation!r} needs directions of the class RNN, "
+            f"got {type(rnn).__name__}."
+        )
+
+
+def _flag(module: Any, name: str, given: bool | None) -> bool:
+    return bool(getattr(module, name) if given is None else given)
+
+
+def _allow_scan(cell: Any, reason: str, implementation: str | None, mask: Any, resets: Any) -> None:
+    problem = f"RNN cannot fuse {type(cell).__name__}: {reason}."
+    if implementation == "ffi":
+        raise ValueError(f"{problem} Leave out implementation='ffi' to run it through Flax's scan.")
+    for name, value in {"mask": mask, "resets": resets}.items():
+        if value is not None:
+            raise ValueError(f"{problem} Flax's scan could run it, but not with {name}.")
+    # Always from this line, so that Python shows it once and not for each caller.
+    warnings.warn(f"{problem} It runs through Flax's scan instead.", stacklevel=1)
+
+
+def _time_axis(x: jax.Array, feature_axes: int, time_major: bool) -> int:
+    if x.ndim <= feature_axes:
+        expected = "[T, ..., features]" if time_major else "[..., T, features]"
+        raise ValueError(f"RNN: inputs must be {expected}, got shape {x.shape}.")
+    return 0 if time_major else x.ndim - feature_axes - 1
+
+
+def _clamped(seq_lengths: Any, batch: tuple[int, ...], steps: int) -> jax.Array:
+    lengths = as_lengths("RNN", seq_lengths)
+    if lengths.size and not jnp.issubdtype(lengths.dtype, jnp.integer):
+        raise TypeError(f"RNN: seq_lengths must be integers, got {lengths.dtype}.")
+    if lengths.shape != batch:
+        raise ValueError(
+            f"RNN: seq_lengths must have the inputs' batch shape {batch}, got {lengths.shape}."
+        )
+    if lengths.dtype.itemsize < 4:
+        lengths = lengths.astype(jnp.int32)
+    return jnp.clip(lengths, 0, steps).astype(jnp.int32)
+
+
+def _run_fused(
+    cell: Any, products: cells.Products, x: jax.Array, carry: Carry, **options: Any
+) -> tuple[Carry, jax.Array]:
+    state = jax.tree.leaves(carry)
+    dtype = canonicalize_dtype(x, *jax.tree.leaves(products), *state[-1:], dtype=cell.dtype)
+    layer = cells.layer_from_products(cell, jax.tree.map(lambda w: w.astype(dtype), products))
+    # Two casts, as a residual cell's layer is wider than the `dtype` that Flax rounds x to.
+    carry, y = layer(x.astype(dtype).astype(jax.tree.leaves(layer)[0].dtype), carry, **options)
+    # Flax computes the gates in `dtype`, and promotes them as they meet the old state.
+    meets_state = not isinstance(layer, SimpleRNN) or cell.residual
+    return carry, y.astype(jnp.result_type(dtype, *state[:1]) if meets_state else dtype)
