@@ -51,7 +51,7 @@ def _flatten(nested: Mapping[Any, Any], prefix: str = "") -> Entries:
 
 def _read_npz(path: Path, is_wanted: Filter) -> Entries:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             return {name: file[name] if is_wanted(name) else None for name in file}
     except (zipfile.BadZipFile, ValueError) as error:
         raise ValueError(f"from_torch: cannot read {path} as NumPy arrays: {error}") from error
@@ -71,11 +71,11 @@ def _read_torch(path: Path) -> Mapping[Any, Any]:
     torch = require("torch", f"from_torch: {path.name} is not .npz or .safetensors, so reading it")
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
         raise ValueError(
-            f"from_torch: cannot load {path} as weights only. Expected a .npz or .safetensors "
-            "file, or a dict of tensors written by torch.save. If it holds a whole model or other "
-            "objects and you trust it, load it with PyTorch and pass the result."
+            f"from_torch: cannot load {path} as weights only. Expected a complete .npz or "
+            ".safetensors file, or a dict of tensors written by torch.save. If it holds a whole "
+            "model or other objects and you trust it, load it with PyTorch and pass the result."
         ) from error
     if not isinstance(saved, Mapping):
         raise ValueError(f"from_torch: {path} must hold a state dict, got {type_name(saved)}.")

@@ -70,7 +70,7 @@ def _unique_name(node: Any, taken: dict[str, RecurrentLayer]) -> str:
 
 
 def _weights(owner: str, inputs: dict[str, str], scope: Scope) -> dict[str, np.ndarray]:
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for role in ("W", "R", "B", "P"):
         if role in inputs:
             try:
@@ -87,7 +87,7 @@ def _weights(owner: str, inputs: dict[str, str], scope: Scope) -> dict[str, np.n
 def _node_layer(owner: str, node: Any, weights: dict[str, np.ndarray]) -> RecurrentLayer:
     from onnx.helper import get_attribute_value
 
-    attributes = {attribute.name: get_attribute_value(attribute) for attribute in node.attribute}
+    attributes: dict[str, Any] = {a.name: get_attribute_value(a) for a in node.attribute}
     if "clip" in attributes or attributes.get("input_forget"):
         feature = "clip" if "clip" in attributes else "input_forget"
         raise ValueError(f"{owner} has {feature}={attributes[feature]}, which jaxrnn lacks.")

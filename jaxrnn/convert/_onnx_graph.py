@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import graphlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -30,27 +31,18 @@ class Scope:
 
     def constant(self, name: str) -> np.ndarray:
         """The value called `name`. Exporters often leave it to be sliced, joined or cast."""
-        import onnx.reference
-
-        origin = self.origins.get(name)
-        if origin is None:
-            raise NotConstantError(f"{name!r} is an input of the graph, with no stored value")
-        if isinstance(origin, onnx.TensorProto):
-            return _array(onnx, name, origin)
-        if origin.op_type == "Constant" and origin.attribute[0].name == "value":
-            return _array(onnx, name, origin.attribute[0].t)
-        is_random = origin.op_type.startswith(_RANDOM)
-        if origin.domain not in STANDARD_DOMAINS or is_random or _subgraphs(origin):
-            raise NotConstantError(f"{name!r} comes from a {origin.op_type} node")
-        inputs = {source: self.constant(source) for source in origin.input if source}
-        graph = onnx.helper.make_graph(
-            [origin],
-            name,
-            [onnx.helper.make_empty_tensor_value_info(source) for source in inputs],
-            [onnx.helper.make_empty_tensor_value_info(name)],
-        )
-        evaluator = onnx.reference.ReferenceEvaluator(graph, opsets={"": self.opset})
-        return np.asarray(next(iter(evaluator.run(None, inputs))))
+        # No recursion: a state's shape can come from the far end of a very deep model.
+        sources: dict[str, list[str]] = {}
+        pending = [name]
+        while pending:
+            value = pending.pop()
+            if value not in sources:
+                sources[value] = self._sources(value)
+                pending += sources[value]
+        known: dict[str, np.ndarray] = {}
+        for value in graphlib.TopologicalSorter(sources).static_order():
+            known[value] = self._evaluate(value, {each: known[each] for each in sources[value]})
+        return known[name]
 
     def is_stored_nonzero(self, name: str) -> bool:
         """Whether `name` is made of stored numbers other than zero, for any batch size."""
@@ -60,6 +52,31 @@ class Scope:
             origin: Any = self.origins.get(name)
             is_rearranged = getattr(origin, "op_type", None) in _REARRANGING
             return is_rearranged and self.is_stored_nonzero(origin.input[0])
+
+    def _sources(self, name: str) -> list[str]:
+        """The values that `name` is computed from, if it is computed from nothing else."""
+        origin = self.origins.get(name)
+        if origin is None:
+            raise NotConstantError(f"{name!r} is an input of the graph, with no stored value")
+        if not hasattr(origin, "op_type"):
+            return []
+        is_random = origin.op_type.startswith(_RANDOM)
+        if origin.domain not in STANDARD_DOMAINS or is_random or _subgraphs(origin):
+            raise NotConstantError(f"{name!r} comes from a {origin.op_type} node")
+        return [source for source in origin.input if source]
+
+    def _evaluate(self, name: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        import onnx.reference
+
+        origin = self.origins[name]
+        if isinstance(origin, onnx.TensorProto):
+            return _array(onnx, name, origin)
+        if origin.op_type == "Constant" and origin.attribute[0].name == "value":
+            return _array(onnx, name, origin.attribute[0].t)
+        declared = onnx.helper.make_empty_tensor_value_info
+        graph = onnx.helper.make_graph([origin], name, [*map(declared, inputs)], [declared(name)])
+        evaluator = onnx.reference.ReferenceEvaluator(graph, opsets={"": self.opset})
+        return np.asarray(next(iter(evaluator.run(None, inputs))))
 
 
 def nodes_of(model: Any) -> Iterator[tuple[Any, Scope]]:
