@@ -95,7 +95,7 @@ def _node_layer(owner: str, node: Any, weights: dict[str, np.ndarray]) -> Recurr
     checks.check_choice(owner, "direction", direction, ("forward", "reverse", "bidirectional"))
     count = 2 if direction == "bidirectional" else 1
 
-    hidden_size = attributes.get("hidden_size", weights["R"].shape[-1])
+    hidden_size = attributes.get("hidden_size") or weights["R"].shape[-1]
     rows = GATE_COUNTS[_KINDS[node.op_type]] * hidden_size
     shapes = {
         "W": (count, rows, weights["W"].shape[-1]),
