@@ -1,6 +1,7 @@
 """LSTM, GRU and SimpleRNN. In the formulas a = xW + b and u = hR, each split by gate."""
 
 import dataclasses
+import numbers
 from typing import Self
 
 import jax
@@ -10,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxrnn._layers import checks
 from jaxrnn._layers.initializers import initial_weights
 from jaxrnn._layers.layer import STATIC, pytree
-from jaxrnn._layers.weighted import CellLayer
+from jaxrnn._layers.weighted import TRANSPOSED, CellLayer
 from jaxrnn._plain.activations import Activation
 from jaxrnn._plain.cell import Cell
 from jaxrnn._plain.gru import ClassicGruCell, GruCell
@@ -60,15 +61,18 @@ class LSTM(CellLayer):
         peephole: bool = False,
         projection_size: int | None = None,
     ) -> Self:
-        """A new layer. `forget_bias` is the starting value of the forget gate's part of `bias`."""
+        """A new layer. The forget gate's part of `bias`, if there is one, is `forget_bias`."""
         checks.check_sizes("LSTM", input_size=input_size, hidden_size=hidden_size)
         if projection_size is not None:
             checks.check_sizes("LSTM", projection_size=projection_size)
         peephole = checks.as_flag("LSTM", "peephole", peephole)
         cell = LstmCell(input_size, hidden_size, peephole, projection_size)
         weights = initial_weights("LSTM", key, cell, dtype, use_bias)
+        if not (isinstance(forget_bias, numbers.Real) or hasattr(forget_bias, "shape")):
+            raise TypeError(f"LSTM: forget_bias must be a number, got {forget_bias!r}.")
         if use_bias:
-            weights["bias"] = weights["bias"].at[hidden_size : 2 * hidden_size].set(forget_bias)
+            forget = jnp.asarray(forget_bias, weights["bias"].dtype)
+            weights["bias"] = weights["bias"].at[hidden_size : 2 * hidden_size].set(forget)
         return cls(**weights)
 
     @property
@@ -77,6 +81,14 @@ class LSTM(CellLayer):
             hidden_size, projection_size = self._hidden_size(LstmCell.gates), None
         else:
             hidden_size, projection_size = self._matrix_shape("projection")
+            recurrent = self._matrix_shape("recurrent_kernel")
+            if recurrent != (projection_size, 4 * hidden_size):
+                swapped = (hidden_size, 4 * projection_size)
+                hint = TRANSPOSED if swapped in (recurrent, recurrent[::-1]) else ""
+                raise ValueError(
+                    "LSTM: projection must be [K, P] and recurrent_kernel [P, 4K], got "
+                    f"{(hidden_size, projection_size)} and {recurrent}.{hint}"
+                )
         input_size = self._matrix_shape("kernel")[0]
         return LstmCell(input_size, hidden_size, self.peephole is not None, projection_size)
 
@@ -112,7 +124,9 @@ class GRU(CellLayer):
 
     def __post_init__(self) -> None:
         reset_after = checks.as_flag("GRU", "reset_after", self.reset_after)
-        if not reset_after and hasattr(self.candidate_bias, "__len__"):
+        # Placeholders such as labels or partition specs may stand where the layer has None.
+        is_given = hasattr(self.candidate_bias, "shape") or isinstance(self.candidate_bias, list)
+        if not reset_after and is_given:
             raise ValueError(
                 "GRU: candidate_bias needs reset_after=True, got reset_after=False. "
                 "In that form, add it to the last third of bias."

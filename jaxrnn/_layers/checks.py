@@ -1,6 +1,7 @@
 """Checks on arguments. Each error names the argument, what was expected and what came."""
 
 import numbers
+import reprlib
 from typing import Any
 
 import jax
@@ -27,10 +28,40 @@ def check_float(owner: str, name: str, dtype: Any, hint: str = "") -> None:
         )
 
 
-def as_float_array(owner: str, name: str, value: Any) -> jax.Array:
+def as_float_type(owner: str, dtype: Any) -> np.dtype:
+    """The argument `dtype`. Python's `float` means JAX's default type."""
+    try:
+        checked = jnp.result_type(float) if dtype is float else jnp.dtype(dtype)
+    except TypeError:
+        checked = None
+    if dtype is None or checked is None:
+        raise TypeError(f"{owner}: dtype must be a type such as jnp.float32, got {dtype!r}.")
+    check_float(owner, "dtype", checked)
+    return checked
+
+
+def as_float_array(owner: str, name: str, value: Any, hint: str = "") -> jax.Array:
     array = as_array(owner, name, value)
-    check_float(owner, name, array.dtype)
+    check_float(owner, name, array.dtype, hint)
     return array
+
+
+def check_key(owner: str, key: Any) -> None:
+    """Accepts one key, typed or in its raw form."""
+    if hasattr(key, "dtype"):
+        is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        if key.ndim == 0 if is_typed else (key.ndim == 1 and key.dtype == jnp.uint32):
+            return
+    raise TypeError(
+        f"{owner}: key must be one random key, such as jax.random.key(0), got {describe(key)}."
+    )
+
+
+def describe(value: Any) -> str:
+    """An array's type and shape, without its values; anything else as it prints."""
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+    return reprlib.repr(value)
 
 
 def check_input_type(owner: str, x: jax.Array) -> None:

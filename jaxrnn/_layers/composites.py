@@ -103,6 +103,11 @@ class Bidirectional(RecurrentLayer):
     def _directions(self) -> tuple[RecurrentLayer, RecurrentLayer]:
         forward = _child("Bidirectional", "forward", self.forward)
         backward = _child("Bidirectional", "backward", self.backward)
+        if forward.input_size != backward.input_size:
+            raise ValueError(
+                "Bidirectional: forward and backward read the same x and need equal input sizes, "
+                f"got {forward.input_size} and {backward.input_size}."
+            )
         if self.merge == "sum" and forward.output_size != backward.output_size:
             raise ValueError(
                 f"Bidirectional: merge='sum' needs equal output sizes, got {forward.output_size} "
@@ -141,11 +146,8 @@ class Bidirectional(RecurrentLayer):
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
     ) -> tuple[Carry, jax.Array]:
-        (forward, backward), carries, keys = (
-            self._directions,
-            self._carries(carry),
-            _split_key(key, 2),
-        )
+        forward, backward = self._directions
+        carries, keys = self._carries(carry), _split_key(key, 2)
         forward_carry, forward_y = forward._apply(x, carries[0], steps, keys[0])
         backward_carry, backward_y = backward._apply(x, carries[1], steps.reversed(), keys[1])
         return (forward_carry, backward_carry), self._merged(forward_y, backward_y)
@@ -175,6 +177,8 @@ class Stack(RecurrentLayer):
     dropout: float = dataclasses.field(default=0.0, metadata=STATIC)
 
     def __post_init__(self) -> None:
+        if isinstance(self.layers, RecurrentLayer):
+            raise TypeError(f"Stack: layers must be a list, got one {self.layers._name}.")
         if isinstance(self.layers, Iterable) and not hasattr(self.layers, "shape"):
             object.__setattr__(self, "layers", tuple(self.layers))
             if not self.layers:
@@ -199,7 +203,12 @@ class Stack(RecurrentLayer):
         return self._children[-1].output_size
 
     def output(self, carry: Carry) -> jax.Array:
-        return self._children[-1].output(self._carries(carry)[-1])
+        layers, carries = self._children, self._carries(carry)
+        # Reading the lower carries checks them: a call's (carry, y) must not pass for two of them.
+        for layer, part in zip(layers[:-1], carries, strict=False):
+            if len(jax.tree.leaves(part)) == len(jax.tree.leaves(part, lambda p: p is None)):
+                layer.output(part)
+        return layers[-1].output(carries[-1])
 
     @property
     def _is_causal(self) -> bool:

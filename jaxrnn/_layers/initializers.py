@@ -23,7 +23,8 @@ def initial_weights(
     owner: str, key: jax.Array, cell: Cell, dtype: DTypeLike, use_bias: bool
 ) -> Arrays:
     """LeCun normal kernels, an orthogonal recurrent kernel, and zero for all vectors."""
-    checks.check_float(owner, "dtype", jnp.dtype(dtype))
+    checks.check_key(owner, key)
+    dtype = checks.as_float_type(owner, dtype)
     use_bias = checks.as_flag(owner, "use_bias", use_bias)
     weights = {}
     keys = dict(
@@ -33,10 +34,8 @@ def initial_weights(
         if name == "recurrent_kernel":
             weights[name] = orthogonal_per_gate(keys[name], shape, cell.gates, dtype)
         elif name in keys:
-            wide = accumulation_dtype(jnp.dtype(dtype))
-            weights[name] = jax.nn.initializers.lecun_normal()(keys[name], shape, wide).astype(
-                dtype
-            )
+            draw = jax.nn.initializers.lecun_normal()
+            weights[name] = draw(keys[name], shape, accumulation_dtype(dtype)).astype(dtype)
         elif use_bias or not name.endswith("bias"):
             weights[name] = jnp.zeros(shape, dtype)
     return weights

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 
+from jaxrnn._layers.checks import describe
+
 L = TypeVar("L", bound="Layer")
 
 STATIC = {"static": True}
@@ -14,11 +16,9 @@ STATIC = {"static": True}
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and any(isinstance(v, Layer) for v in value):
         return "(\n" + textwrap.indent("".join(f"{_describe(v)},\n" for v in value), "  ") + ")"
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
-        return f"{value.dtype}[{','.join(map(str, value.shape))}]"
-    return repr(value)
+    return repr(value) if isinstance(value, Layer) else describe(value)
 
 
 class Layer:

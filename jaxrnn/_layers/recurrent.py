@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxrnn._layers import checks
@@ -14,6 +15,8 @@ from jaxrnn._layers.steps import Steps, as_lengths, batch_shape_of, check_flags,
 
 Carry = Any
 """An array, or nested tuples of them, as each layer describes. `None` stands for zeros."""
+
+NO_LAYER_AXIS = " A carry has no layer axis: a Stack takes a tuple with one entry for each layer."
 
 
 class RecurrentLayer(Layer):
@@ -143,8 +146,9 @@ class RecurrentLayer(Layer):
         if carry is None:
             return [None] * count
         if not isinstance(carry, tuple | list):
-            came = f"an array of shape {carry.shape}" if hasattr(carry, "shape") else repr(carry)
-            raise TypeError(f"{self._name}: carry must be {expected}, got {came}.")
+            came = checks.describe(carry)
+            hint = NO_LAYER_AXIS if getattr(carry, "ndim", 0) > 2 else ""
+            raise TypeError(f"{self._name}: carry must be {expected}, got {came}.{hint}")
         if len(carry) != count:
             raise ValueError(f"{self._name}: carry must be {expected}, got {len(carry)} parts.")
         return carry
@@ -152,6 +156,25 @@ class RecurrentLayer(Layer):
 
 def _optional_array(owner: str, name: str, value: Any) -> jax.Array | None:
     return None if value is None else checks.as_array(owner, name, value)
+
+
+def _check_call(
+    layer: RecurrentLayer, x: jax.Array, carry: Carry, key: jax.Array | None, signature: str
+) -> None:
+    """Checks the key, and looks for arguments in the wrong place."""
+    name, leaves = layer._name, jax.tree.leaves(carry)
+    if key is not None:
+        checks.check_key(name, key)
+    if leaves and all(leaf.ndim < 2 and leaf.dtype in (jnp.int32, jnp.int64) for leaf in leaves):
+        raise TypeError(
+            f"{name}: carry must be floating-point, got {leaves[0].dtype}. "
+            "If these are lengths, pass them by name, as lengths=."
+        )
+    if hasattr(carry, "shape") and carry.shape[-1:] == (layer.input_size,) != x.shape[-1:]:
+        raise ValueError(
+            f"{name}: x has {x.shape[-1]} features and carry the {layer.input_size} that x should "
+            f"have. They look swapped: the order is {signature}."
+        )
 
 
 # The entries are jitted so that an eager call is one dispatch and is checked only once.
@@ -176,6 +199,7 @@ def _run_sequences(
             f"{layer._name}: x must be {expected}, got shape {x.shape}. "
             "For one step use step(); for one feature pass x[..., None]."
         )
+    _check_call(layer, x, carry, key, "layer(x, carry)")
     control = fold_control(layer._name, x, time_major, lengths, mask, resets)
     steps = Steps(batch_shape_of(x, time_major), control, reverse, time_major, implementation)
     return layer._apply(x, carry, steps, key)
@@ -194,6 +218,13 @@ def _run_step(
 ) -> tuple[Carry, jax.Array]:
     if x_t.ndim < 1:
         raise ValueError(f"{layer._name}: x_t must be [..., C], got shape {x_t.shape}.")
+    _check_call(layer, x_t, carry, key, "step(carry, x_t)")
+    if x_t.shape[-1] != layer.input_size:
+        checks.check_input_type(layer._name, x_t)
+        raise ValueError(
+            f"{layer._name}: x_t has {x_t.shape[-1]} features (shape {x_t.shape}), but the layer "
+            f"expects {layer.input_size}."
+        )
     batch = x_t.shape[:-1]
 
     def as_sequence(name: str, flags: jax.Array | None) -> jax.Array | None:

@@ -29,9 +29,15 @@ class Steps:
 
 def as_lengths(owner: str, lengths: Any) -> jax.Array:
     """`lengths` as an array. Host integers are clamped first, as JAX may wrap them to 32 bits."""
-    if isinstance(lengths, np.ndarray | np.integer) and lengths.dtype in (np.int64, np.uint64):
-        lengths = np.clip(lengths, 0, _LONGEST)
-    return as_array(owner, "lengths", lengths)
+
+    def clamped(value: Any) -> Any:
+        if type(value) is int:
+            return min(max(value, 0), _LONGEST)
+        if isinstance(value, np.ndarray | np.integer) and value.dtype in (np.int64, np.uint64):
+            return np.clip(value, 0, _LONGEST)
+        return value
+
+    return as_array(owner, "lengths", jax.tree.map(clamped, lengths))
 
 
 def _checked_lengths(

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks
 from jaxrnn._layers.layer import Layer, shape_of
-from jaxrnn._layers.recurrent import Carry, RecurrentLayer
+from jaxrnn._layers.recurrent import NO_LAYER_AXIS, Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._ops.autodiff import run_fused
 from jaxrnn._plain import passes
@@ -16,6 +16,10 @@ from jaxrnn._plain.cell import Arrays, Cell
 from jaxrnn._plain.problem import Problem, accumulation_dtype
 
 _OPTIONAL = ("bias", "candidate_bias")
+TRANSPOSED = (
+    " It looks transposed: weights here are [in, out], PyTorch's are [out, in] "
+    "(see jaxrnn.convert.from_torch)."
+)
 
 
 class WeightedLayer(Layer):
@@ -49,9 +53,12 @@ class WeightedLayer(Layer):
                 continue
             weight = weights[name] = checks.as_float_array(self._name, name, getattr(self, name))
             if weight.shape != expected:
+                hint = _shape_hint(weight.shape, expected)
+                if not cell.state_sizes and weight.shape == (cell.input_size,):
+                    hint = f" Check kernel {weights['kernel'].shape}.{TRANSPOSED}"
                 raise ValueError(
                     f"{self._name}: {name} must have shape {expected} for {cell.hidden_size} "
-                    f"units, got {weight.shape}.{_shape_hint(weight.shape, expected)}"
+                    f"units, got {weight.shape}.{hint}"
                 )
         return weights
 
@@ -59,7 +66,11 @@ class WeightedLayer(Layer):
         checks.check_input_type(self._name, x)
         kernel_shape = self._matrix_shape("kernel")
         if x.shape[-1] != kernel_shape[0]:
-            hint = _TRANSPOSED if x.shape[-1] == kernel_shape[1] else ""
+            hint = ""
+            if x.shape[-1] == kernel_shape[1]:
+                hint = f" Check the kernel.{TRANSPOSED}"
+            elif kernel_shape[0] == 1:
+                hint = " For one feature, pass x[..., None]."
             raise ValueError(
                 f"{self._name}: x has {x.shape[-1]} features (shape {x.shape}), but kernel "
                 f"{kernel_shape} expects {kernel_shape[0]}.{hint}"
@@ -83,17 +94,17 @@ class CellLayer(WeightedLayer, RecurrentLayer):
     """A recurrent layer that is one cell and its weights."""
 
     def output(self, carry: Carry) -> jax.Array:
-        h = self._state_from(carry).get("h")
-        if h is None:
+        state = self._state_from(carry)
+        if "h" not in state:
             raise ValueError(f"{self._name}: output needs a carry with its h, got None.")
-        return h
+        return self._broadcast_state("h", state["h"], state["h"].shape[:-1])
 
     def _hidden_size(self, gates: int) -> int:
         rows, columns = self._matrix_shape("recurrent_kernel")
         if columns != gates * rows:
             raise ValueError(
                 f"{self._name}: recurrent_kernel must be [K, {gates if gates > 1 else ''}K], got "
-                f"{(rows, columns)}.{_TRANSPOSED if rows == gates * columns else ''}"
+                f"{(rows, columns)}.{TRANSPOSED if rows == gates * columns else ''}"
             )
         return rows
 
@@ -102,17 +113,17 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         sizes = self._cell.state_sizes
         if len(sizes) > 1:
             parts = self._split_carry(carry, len(sizes), f"a tuple ({', '.join(sizes)})")
-        elif isinstance(carry, tuple):
-            raise TypeError(
-                f"{self._name}: carry must be the array h, got a tuple of {len(carry)}."
-            )
         else:
             parts = [carry]
-        return {
-            name: checks.as_float_array(self._name, f"carry {name}", part)
-            for name, part in zip(sizes, parts, strict=True)
-            if part is not None
-        }
+        state = {}
+        for name, part in zip(sizes, parts, strict=True):
+            if isinstance(part, tuple):
+                raise TypeError(
+                    f"{self._name}: carry {name} must be an array, got a tuple of {len(part)}."
+                )
+            if part is not None:
+                state[name] = checks.as_float_array(self._name, f"carry {name}", part)
+        return state
 
     def _carry_from(self, state: Arrays) -> Carry:
         parts = tuple(state[name] for name in self._cell.state_sizes)
@@ -122,7 +133,7 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         if dtype is None:
             widest = max(map(jnp.result_type, jax.tree.leaves(self)), key=lambda t: t.itemsize)
             dtype = accumulation_dtype(widest)
-        checks.check_float(self._name, "dtype", jnp.dtype(dtype))
+        dtype = checks.as_float_type(self._name, dtype)
         sizes = self._cell.state_sizes
         return self._carry_from({k: jnp.zeros((*batch_shape, n), dtype) for k, n in sizes.items()})
 
@@ -133,7 +144,7 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         if part.ndim > len(shape) or not fits:
             hint = ""
             if part.ndim == len(shape) + 1:
-                hint = " A carry has no layer axis: a Stack takes a tuple with one for each layer."
+                hint = NO_LAYER_AXIS
             raise ValueError(
                 f"{self._name}: carry {name} must have shape {shape}, or batch axes that "
                 f"broadcast to it, got {part.shape}.{hint}"
@@ -152,13 +163,7 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         return self._carry_from(outputs), outputs["y"]
 
 
-_TRANSPOSED = (
-    " It looks transposed: weights here are [in, out], PyTorch's are [out, in] "
-    "(see jaxrnn.convert.from_torch)."
-)
-
-
 def _shape_hint(came: tuple[Any, ...], expected: tuple[Any, ...]) -> str:
     if len(came) > len(expected) and came[-len(expected) :] == expected:
         return " To run a stack of weights as an ensemble, call the layer under jax.vmap."
-    return _TRANSPOSED if len(came) == len(expected) == 2 and came[0] == expected[1] else ""
+    return TRANSPOSED if len(came) == len(expected) == 2 and came[0] == expected[1] else ""
