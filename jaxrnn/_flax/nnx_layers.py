@@ -86,7 +86,7 @@ class _Recurrent(nnx.Module):
         """Runs over whole sequences, and returns `(carry, y)`.
 
         It takes the keywords of a layer's call (`lengths`, `mask`, `resets`, `reverse`,
-        `time_major`, `key`, `implementation`), and `deterministic` and `rngs` as `nnx.Dropout` does.
+        `time_major`, `key`, `implementation`), and `nnx.Dropout`'s `deterministic` and `rngs`.
         """
         layer, x = promoted(self.as_layer(), as_input(self, x), self.dtype)
         return layer(x, carry, **self._for_layer(**options))
