@@ -1,0 +1,35 @@
+// Compiled once for each instruction set. It must call nothing that could be emitted out of line
+// outside its own namespace: no standard containers or algorithms.
+
+#include "kernels/kernels.h"
+
+#include "kernels/epilogue.h"
+#include "kernels/gemm.h"
+#include "kernels/pack.h"
+
+namespace jaxrnn::JAXRNN_ISA {
+namespace {
+
+template <class T, class... Cells>
+constexpr Kernels<T> make_kernels(CellList<Cells...>) {
+  return {
+      .lanes = Vec<T>::kLanes,
+      .panel_width = kPanelWidth<T>,
+      .tile_rows = kTileRows,
+      .multiply = multiply<T>,
+      .multiply_unpacked = multiply_unpacked<T>,
+      .pack = pack<T>,
+      .transpose = transpose<T>,
+      .load = load<T>,
+      .store = store<T>,
+      .spin_fma = spin_fma<T>,
+      .cells = {cell_kernels<T, Cells>()...},
+  };
+}
+
+}  // namespace
+
+extern constinit const InstructionSet kInstructionSet = {
+    JAXRNN_ISA_NAME, make_kernels<float>(AllCells()), make_kernels<double>(AllCells())};
+
+}  // namespace jaxrnn::JAXRNN_ISA

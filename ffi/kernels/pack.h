@@ -1,0 +1,92 @@
+// Copies that bring operands into the form that the GEMM reads, converting to T on the way.
+//
+// Their sources are often far out in memory, in rows too short for the hardware prefetcher to pick
+// up, so each asks for the rows that it will need next.
+
+#pragma once
+
+#include "kernels/gemm.h"
+#include "kernels/kernels.h"
+#include "kernels/storage.h"
+
+namespace jaxrnn::JAXRNN_ISA {
+
+inline constexpr Index kRowsAhead = 4;
+
+template <class T>
+void pack(Matrix source, Index depth, Index columns, Panels<T> target, Index first_column) {
+  with_storage<T>(source.data.dtype, [&]<class Storage>(Storage) {
+    for (Index k = 0; k < depth; ++k) {
+      const auto* from = Storage::row(source, k);
+      const auto* ahead = Storage::row(source, smaller(k + 2 * kRowsAhead, depth - 1));
+      T* to = target.data + k * kPanelWidth<T>;
+      const Index stride = target.stride;
+      for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
+        const auto place = static_cast<std::size_t>(first_column + column);
+        __builtin_prefetch(ahead + column);
+        Storage::load(from + column, count)
+            .store(to + place / kPanelWidth<T> * stride + place % kPanelWidth<T>);
+      });
+    }
+  });
+}
+
+template <class T>
+void transpose(Matrix source, Index rows, Index columns, T* target, Index target_stride) {
+  using V = Vec<T>;
+  with_storage<T>(source.data.dtype, [&]<class Storage>(Storage) {
+    for (Index row = 0; row < rows; row += V::kLanes) {
+      // Past the last row, the square is filled up by repeating it.
+      const typename Storage::Element *from[V::kLanes], *ahead[V::kLanes];
+      for (int i = 0; i < V::kLanes; ++i) {
+        from[i] = Storage::row(source, smaller(row + i, rows - 1));
+        ahead[i] = Storage::row(source, smaller(row + i + V::kLanes, rows - 1));
+      }
+      for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
+        V square[V::kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < V::kLanes; ++i) {
+          __builtin_prefetch(ahead[i] + column);
+          square[i] = Storage::load(from[i] + column, count);
+        }
+        V::transpose(square);
+#pragma GCC unroll 16
+        for (int i = 0; i < V::kLanes; ++i) {
+          if (i < count) square[i].store(target + (column + i) * target_stride + row);
+        }
+      });
+    }
+  });
+}
+
+template <class T>
+void load(Matrix source, Index rows, Index columns, T* target, Index target_stride) {
+  with_storage<T>(source.data.dtype, [&]<class Storage>(Storage) {
+    for (Index row = 0; row < rows; ++row) {
+      const auto* from = Storage::row(source, row);
+      const auto* ahead = Storage::row(source, smaller(row + kRowsAhead, rows - 1));
+      T* to = target + row * target_stride;
+      for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
+        __builtin_prefetch(ahead + column);
+        Storage::load(from + column, count).store(to + column);
+      });
+    }
+  });
+}
+
+template <class T>
+void store(const T* source, Index source_stride, Index rows, Index columns, Matrix target) {
+  with_storage<T>(target.data.dtype, [&]<class Storage>(Storage) {
+    for (Index row = 0; row < rows; ++row) {
+      const T* from = source + row * source_stride;
+      auto* to = Storage::row(target, row);
+      const auto* ahead = Storage::row(target, smaller(row + kRowsAhead, rows - 1));
+      for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
+        __builtin_prefetch(ahead + column, 1);
+        Storage::store(Vec<T>::load(from + column), to + column, count);
+      });
+    }
+  });
+}
+
+}  // namespace jaxrnn::JAXRNN_ISA

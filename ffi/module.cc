@@ -1,0 +1,65 @@
+// The Python extension: the handlers as capsules, and the settings.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "runtime/machine.h"
+#include "runtime/settings.h"
+#include "xla/handlers.h"
+
+namespace jaxrnn {
+namespace {
+
+namespace nb = nanobind;
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const InstructionSet* isa : available_instruction_sets()) names.emplace_back(isa->name);
+  return names;
+}
+
+void choose_isa(Settings& settings, const std::string& name) {
+  for (const InstructionSet* isa : available_instruction_sets()) {
+    if (name == isa->name) {
+      settings.isa = isa;
+      return;
+    }
+  }
+  throw std::invalid_argument("this CPU does not run the instruction set '" + name + "'");
+}
+
+nb::dict handlers() {
+  nb::dict capsules;
+  for (const auto& [name, handler] : cpu_handlers()) capsules[name] = nb::capsule(handler);
+  return capsules;
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  nb::enum_<Split>(module, "Split")
+      .value("automatic", Split::kAutomatic)
+      .value("rows", Split::kRows)
+      .value("columns", Split::kColumns);
+  nb::class_<Settings>(module, "Settings")
+      .def_prop_rw(
+          "isa", [](const Settings& settings) { return settings.isa->name; }, choose_isa)
+      .def_rw("max_threads", &Settings::max_threads)
+      .def_rw("use_all_threads", &Settings::use_all_threads)
+      .def_rw("split", &Settings::split)
+      .def_rw("row_block", &Settings::row_block)
+      .def_rw("column_block", &Settings::column_block)
+      .def_rw("depth_block", &Settings::depth_block)
+      .def_rw("hoisted_rows", &Settings::hoisted_rows);
+  module.def("current_settings", current_settings);
+  module.def("set_settings", set_settings);
+  module.def("available_isas", available_isas);
+  module.def("handlers", handlers);
+}
+
+}  // namespace jaxrnn

@@ -1,0 +1,39 @@
+// The three passes. They know nothing of XLA or Python.
+
+#pragma once
+
+#include "core/problem.h"
+#include "runtime/settings.h"
+#include "runtime/team.h"
+
+namespace jaxrnn {
+
+// What a pass may use.
+struct Resources {
+  Settings settings;
+  Pool pool;
+};
+
+// Runs `pass` on every group, and writes every element of every result.
+// Throws std::bad_alloc if scratch cannot be had.
+void run_pass(Pass pass, const Groups& groups, const Resources& resources);
+
+// The passes for one group, in the accumulation type T.
+template <class T>
+void forward(const Problem& problem, const Resources& resources);
+template <class T>
+void backward(const Problem& problem, const Resources& resources);
+template <class T>
+void update(const Problem& problem, const Resources& resources);
+
+// The end of BWD: dx from the gates' gradients, over all steps at once.
+template <class T>
+void input_gradient(const Problem& problem, const Resources& resources);
+
+// A dense layer has no recurrence, so its FWD and BWD are a single product each.
+template <class T>
+void dense_forward(const Problem& problem, const Resources& resources);
+template <class T>
+void dense_backward(const Problem& problem, const Resources& resources);
+
+}  // namespace jaxrnn

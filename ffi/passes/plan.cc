@@ -1,0 +1,186 @@
+#include "passes/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/machine.h"
+
+namespace jaxrnn {
+namespace {
+
+// Costs in cycles, and rates per cycle. They are rough figures for server cores of recent years.
+constexpr double kVectorFmasPerCycle = 2;
+constexpr double kL2BytesPerCycle = 32;
+constexpr double kL3BytesPerCycle = 20;
+constexpr double kSharedBytesPerCycle = 10;  // reading what another core has just written
+constexpr double kGateCycles = 10;           // the epilogue, for one vector of one gate
+constexpr double kMeetingCycles = 1000;      // for two threads to end a loop and start the next
+constexpr double kMeetingCyclesPerThread = 100;
+constexpr double kWakeCycles = 100'000;  // until a sleeping thread runs
+constexpr double kCallCycles = 10'000;   // what waking it costs the caller
+
+constexpr Index kMaxBlockRows = 192;
+constexpr Index kMaxUnpackedRows = 4;
+
+Index or_else(Index chosen, Index automatic) { return chosen > 0 ? chosen : automatic; }
+
+// One step of a recurrence, on average.
+template <class T>
+struct StepModel {
+  const Kernels<T>& kernels;
+  double rows;
+  double input_weights = 0;
+  double recurrent_weights = 0;
+  double gate_values = 0;     // of one row
+  double operand_values = 0;  // of one row
+  int stages = 0;
+
+  // For a thread that has `own_rows` rows and the fraction `share` of the columns.
+  double cycles(double own_rows, double share) const {
+    const double fmas = kVectorFmasPerCycle * kernels.lanes;
+    const double bytes = share * recurrent_weights * sizeof(T);
+    const double strips = std::ceil(own_rows / kernels.tile_rows);
+    const double recurrent =
+        std::max(own_rows * share * recurrent_weights / fmas, strips * bytes / kL2BytesPerCycle);
+    const double missed = std::max(0.0, bytes - 0.75 * l2_bytes()) / kL3BytesPerCycle;
+    const double rest = input_weights / fmas + gate_values / kernels.lanes * kGateCycles;
+    return recurrent + missed + own_rows * share * rest;
+  }
+
+  double by_rows(int threads) const { return cycles(std::ceil(rows / threads), 1); }
+
+  double by_columns(int threads, Index slabs) const {
+    const Index row_parts = ceil_div(threads, slabs);
+    const double own_rows = std::ceil(rows / row_parts);
+    const double share = static_cast<double>(ceil_div(slabs, threads)) / slabs;
+    const double exchange = own_rows * (1 - share) * operand_values * sizeof(T);
+    return cycles(own_rows, share) + exchange / kSharedBytesPerCycle +
+           stages * (kMeetingCycles + kMeetingCyclesPerThread * (threads - 2));
+  }
+};
+
+template <class T>
+StepModel<T> model_step(Pass pass, const Problem& p, Index visits, const Kernels<T>& kernels) {
+  StepModel<T> model{kernels, static_cast<double>(visits) / std::max<Index>(p.steps, 1)};
+  if (pass == Pass::kForward) model.input_weights = 1.0 * p.input_size * p.gate_columns();
+  model.gate_values = p.gate_columns();
+  model.stages = p.cell->stages;
+  for (int s = 0; s < p.cell->stages; ++s) {
+    const StageSpec& stage = p.cell->stage[s];
+    const double columns = stage.gates * p.units(stage);
+    model.recurrent_weights += p.operand_size(stage) * columns;
+    model.operand_values += pass == Pass::kForward ? p.operand_size(stage) : columns;
+  }
+  return model;
+}
+
+template <class T>
+void choose_split(const StepModel<T>& model, const Problem& p, const Resources& resources,
+                  Plan& plan) {
+  const Settings& settings = resources.settings;
+  const Index slabs = ceil_div(p.hidden_size, model.kernels.panel_width);
+  double best = settings.use_all_threads ? std::numeric_limits<double>::infinity()
+                                         : p.steps * model.by_rows(1);
+  const auto consider = [&](int threads, bool split_rows, double step) {
+    const double total = p.steps * step + kWakeCycles / 2 + kCallCycles * (threads - 1);
+    if (total >= best) return;
+    best = total;
+    plan.threads = threads;
+    plan.split_rows = split_rows;
+  };
+  const int most = resources.pool.threads;
+  for (int threads = settings.use_all_threads ? std::max(most, 2) : 2; threads <= most; ++threads) {
+    if (settings.split != Split::kColumns) consider(threads, true, model.by_rows(threads));
+    if (settings.split != Split::kRows) consider(threads, false, model.by_columns(threads, slabs));
+  }
+}
+
+// Slabs as wide as the cache allows, of nearly equal size and the same number for each thread.
+template <class T>
+Index choose_slab(Pass pass, const Problem& p, const Plan& plan, const Settings& settings) {
+  const Index grain = settings.kernels<T>().panel_width;
+  if (settings.column_block > 0)
+    return round_up(smaller(settings.column_block, p.hidden_size), grain);
+  const bool forward = pass == Pass::kForward;
+  const Index depth = forward ? std::max(p.input_size, p.output_size) : p.gate_columns();
+  const Index cached = cached_columns<T>(depth, settings) / (forward ? p.cell->gates : 1);
+  const Index widest = plan.recurrent_packing == Packing::kNever ? p.hidden_size : cached;
+  const Index sharers = plan.split_rows ? 1 : plan.threads;
+  const Index grains = ceil_div(p.hidden_size, grain);
+  const Index slabs = round_up(ceil_div(grains, ceil_div(std::max(widest, grain), grain)), sharers);
+  return ceil_div(grains, slabs) * grain;
+}
+
+}  // namespace
+
+Index depth_block(const Settings& settings) { return or_else(settings.depth_block, 256); }
+
+template <class T>
+Index cached_columns(Index depth, const Settings& settings) {
+  const Index width = settings.kernels<T>().panel_width;
+  const Index block_bytes = std::clamp<Index>(depth, 1, depth_block(settings)) * sizeof(T);
+  return std::max<Index>(l2_bytes() / 4 / block_bytes / width, 1) * width;
+}
+
+template <class T>
+Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources& resources) {
+  const Settings& settings = resources.settings;
+  const StepModel<T> model = model_step(pass, p, visits, settings.kernels<T>());
+  Plan plan;
+  choose_split(model, p, resources, plan);
+
+  plan.row_blocks = ceil_div(p.rows, or_else(settings.row_block, kMaxBlockRows));
+  if (plan.split_rows) plan.row_blocks = smaller(round_up(plan.row_blocks, plan.threads), p.rows);
+  plan.depth_block = depth_block(settings);
+
+  // While all weights stay in L2, so should xW. Otherwise each trip through them must be worth it.
+  const double weight_bytes = (model.input_weights + model.recurrent_weights) * sizeof(T);
+  const bool cached = weight_bytes / (plan.split_rows ? 1 : plan.threads) <= l2_bytes() / 2;
+  plan.hoisted_rows = or_else(settings.hoisted_rows, cached ? 24 : 192);
+
+  if (pass == Pass::kForward && p.rows * p.steps <= kMaxUnpackedRows && p.steps <= 2) {
+    plan.input_packing = plan.recurrent_packing = Packing::kNever;
+  } else if (plan.row_blocks == 1) {
+    if (p.steps == 1) plan.recurrent_packing = Packing::kOnUse;
+    if (p.steps == 1 || visits <= plan.hoisted_rows) plan.input_packing = Packing::kOnUse;
+  }
+
+  plan.slab_units = choose_slab<T>(pass, p, plan, settings);
+  if (!plan.split_rows) {
+    plan.row_parts = std::max<Index>(plan.threads / ceil_div(p.hidden_size, plan.slab_units), 1);
+  }
+  return plan;
+}
+
+template <class T>
+int threads_for(double multiply_adds, const Resources& resources) {
+  const int most = resources.pool.threads;
+  if (resources.settings.use_all_threads) return most;
+  // cycles / threads + kCallCycles * threads is least at this square root.
+  const double cycles = multiply_adds / kVectorFmasPerCycle / resources.settings.kernels<T>().lanes;
+  if (cycles < kWakeCycles) return 1;
+  return static_cast<int>(std::min<double>(std::sqrt(cycles / kCallCycles), most));
+}
+
+int threads_across_groups(const Groups& groups, const Resources& resources) {
+  if (groups.count <= 1) return 1;
+  const Problem& p = groups.first;
+  // Packing a weight costs about as much as using it for a few rows.
+  const double each =
+      (1.0 * p.rows * p.steps + 8) * (p.input_size + p.output_size) * p.gate_columns();
+  const int within = threads_for<float>(each, resources);
+  const Index across = smaller(threads_for<float>(each * groups.count, resources), groups.count);
+  // Threads within a group are not quite as well used, so a last round that is partly idle is fine.
+  const double speedup = static_cast<double>(groups.count) / ceil_div(groups.count, across);
+  return speedup >= 0.8 * within ? static_cast<int>(across) : 1;
+}
+
+template Plan plan_recurrence<float>(Pass, const Problem&, Index, const Resources&);
+template Plan plan_recurrence<double>(Pass, const Problem&, Index, const Resources&);
+template Index cached_columns<float>(Index, const Settings&);
+template Index cached_columns<double>(Index, const Settings&);
+template int threads_for<float>(double, const Resources&);
+template int threads_for<double>(double, const Resources&);
+
+}  // namespace jaxrnn

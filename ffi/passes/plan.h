@@ -1,0 +1,55 @@
+// How to cut a pass into pieces and share them out, from a small model of what things cost.
+//
+// There are two ways to share a recurrence among threads:
+//
+// - By rows. Each thread takes some sequences from start to end and never waits for another. But
+//   each reads all the weights at every step, which few rows do not pay for.
+// - By columns. Each thread computes the same hidden units at every step, so it reads only its own
+//   slice of the weights. But all must meet after each stage, and read each other's results.
+//
+// The model prices a step both ways, for each number of threads, and takes the cheapest. None of
+// these choices changes a result: only the depth block and the packing do, and they depend on the
+// shape alone.
+
+#pragma once
+
+#include "passes/passes.h"
+
+namespace jaxrnn {
+
+enum class Packing {
+  kAhead,  // once, before the first step
+  kOnUse,  // a block at a time into a small buffer, for weights that are used only once
+  kNever,  // for so few rows that packing would cost more than the product
+};
+
+struct Plan {
+  int threads = 1;
+  bool split_rows = false;
+  Index row_blocks = 1;    // parts of the batch, each of which goes through all the steps by itself
+  Index row_parts = 1;     // parts of a step's rows, when there are more threads than slabs
+  Index slab_units = 0;    // the hidden units of one tile
+  Index depth_block = 0;   // the terms that are summed in registers
+  Index hoisted_rows = 0;  // FWD computes xW for as many steps as it takes to have this many rows
+  Packing input_packing = Packing::kAhead;
+  Packing recurrent_packing = Packing::kAhead;
+};
+
+// `visits` is the number of steps that are taken, over all rows.
+template <class T>
+Plan plan_recurrence(Pass pass, const Problem& problem, Index visits, const Resources& resources);
+
+Index depth_block(const Settings& settings);
+
+// The columns of packed weights that stay in L2 together, while rows pass by.
+template <class T>
+Index cached_columns(Index depth, const Settings& settings);
+
+// How many threads pay for themselves on independent work of this many multiply-adds.
+template <class T>
+int threads_for(double multiply_adds, const Resources& resources);
+
+// More than one if whole groups go to threads; otherwise the threads share each group in turn.
+int threads_across_groups(const Groups& groups, const Resources& resources);
+
+}  // namespace jaxrnn

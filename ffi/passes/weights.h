@@ -1,0 +1,160 @@
+// A weight matrix as a recurrence uses it: cut into slabs of hidden units, and packed.
+//
+// A *slab* holds the columns of all gates for its units, side by side, so that one product yields
+// all that the epilogue needs for them. It is stored as depth blocks of panels, in the order of
+// use.
+
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "kernels/kernels.h"
+#include "passes/plan.h"
+#include "runtime/scratch.h"
+
+namespace jaxrnn {
+
+// Packs b [depth, columns], of which `source` is the transpose.
+template <class T>
+void pack_transposed(const Kernels<T>& kernels, Matrix source, Index depth, Index columns,
+                     Panels<T> target) {
+  const Index width = kernels.panel_width;
+  for (Index first = 0; first < columns; first += width, target.data += target.stride) {
+    kernels.transpose(source.from(first, 0), smaller(width, columns - first), depth, target.data,
+                      width);
+  }
+}
+
+struct WeightSource {
+  Matrix matrix;  // [depth, gates * units], or if transposed [units, depth]
+  Index depth = 0;
+  Index units = 0;
+  int gates = 1;
+  bool transposed = false;
+  Data bias = {};
+};
+
+template <class T>
+class Weights {
+ public:
+  Weights(const Kernels<T>& kernels, const WeightSource& source, Packing packing, const Plan& plan,
+          Scratch& scratch)
+      : kernels_(kernels),
+        source_(source),
+        packing_(packing),
+        slab_units_(plan.slab_units),
+        blocks_(ceil_div(source.depth, plan.depth_block)),
+        panel_stride_(padded_stride<T>(ceil_div(source.depth, blocks_) * kernels.panel_width)),
+        block_size_(source.gates * slab_units_ / kernels.panel_width * panel_stride_),
+        row_stride_(padded_stride<T>(source.gates * slab_units_)) {
+    if (packing == Packing::kAhead) packed_ = scratch.take<T>(slabs() * blocks_ * block_size_);
+    if (source.bias) bias_ = scratch.take<T>(slabs() * row_stride_);
+  }
+
+  Index slabs() const { return ceil_div(source_.units, slab_units_); }
+  Range units(Index slab) const {
+    return {slab * slab_units_, smaller(slab_units_, source_.units - slab * slab_units_)};
+  }
+
+  // What `multiply` needs: the stride of its result, and the size of its spare buffer.
+  Index row_stride() const { return row_stride_; }
+  Index spare_size() const { return packing_ == Packing::kOnUse ? block_size_ : 0; }
+
+  // Must be called once for each slab, before it is used.
+  void prepare(Index slab) const {
+    for (Index block = 0; packed_ && block < blocks_; ++block)
+      pack(slab, block, packed(slab, block));
+    for (int gate = 0; bias_ && gate < source_.gates; ++gate) {
+      kernels_.load(Matrix{source_.bias}.from(0, first_column(slab, gate)), 1, units(slab).count,
+                    bias_ + slab * row_stride_ + gate * gate_stride(slab), 0);
+    }
+  }
+
+  // c = bias + a * slab. Of each row of a, the `spans` together make up the depth.
+  void multiply(Index slab, const T* const* a, Index rows, std::span<const Range> spans, T* c,
+                T* spare) const {
+    if (rows == 0) return;
+    const T* bias = bias_ ? bias_ + slab * row_stride_ : nullptr;
+    if (packing_ == Packing::kNever) return multiply_unpacked(slab, a, rows, bias, c);
+
+    Product<T> product = {.a = a,
+                          .rows = rows,
+                          .columns = source_.gates * gate_stride(slab),
+                          .c = c,
+                          .c_stride = row_stride_,
+                          .addend = bias};
+    for (Index block = 0; block < blocks_; ++block) {
+      product.b = {packed_ ? packed(slab, block) : spare, panel_stride_};
+      if (!packed_) pack(slab, block, spare);
+      select_spans(spans, depths(block), product);
+      kernels_.multiply(product);
+      product.addend = c;
+      product.addend_stride = row_stride_;
+    }
+  }
+
+ private:
+  Range depths(Index block) const { return Range{0, source_.depth}.part(block, blocks_); }
+  Index gate_stride(Index slab) const { return round_up(units(slab).count, kernels_.lanes); }
+  Index first_column(Index slab, int gate) const {
+    return gate * source_.units + units(slab).first;
+  }
+  T* packed(Index slab, Index block) const {
+    return packed_ + (slab * blocks_ + block) * block_size_;
+  }
+
+  void pack(Index slab, Index block, T* target) const {
+    const Range depth = depths(block), columns = units(slab);
+    const Panels<T> panels = {target, panel_stride_};
+    if (source_.transposed) {
+      return pack_transposed(kernels_, source_.matrix.from(columns.first, depth.first), depth.count,
+                             columns.count, panels);
+    }
+    for (int gate = 0; gate < source_.gates; ++gate) {
+      kernels_.pack(source_.matrix.from(depth.first, first_column(slab, gate)), depth.count,
+                    columns.count, panels, gate * gate_stride(slab));
+    }
+  }
+
+  // Gives the product the parts of `spans` that fall into one block of the depth.
+  static void select_spans(std::span<const Range> spans, Range block, Product<T>& product) {
+    product.span_count = 0;
+    Index start = 0;
+    for (const Range& span : spans) {
+      const Index first = std::max(start, block.first);
+      const Index end = std::min(start + span.count, block.end());
+      if (first < end)
+        product.spans[product.span_count++] = {span.first + first - start, end - first};
+      start += span.count;
+    }
+  }
+
+  void multiply_unpacked(Index slab, const T* const* a, Index rows, const T* bias, T* c) const {
+    const Index width = source_.gates * gate_stride(slab);
+    for (Index row = 0; row < rows; ++row) {
+      bias ? std::copy_n(bias, width, c + row * row_stride_)
+           : std::fill_n(c + row * row_stride_, width, T{0});
+    }
+    // Gates that are adjacent both in the source and in c make one long run, which streams best.
+    const int run = gate_stride(slab) == source_.units ? source_.gates : 1;
+    for (int gate = 0; gate < source_.gates; gate += run) {
+      kernels_.multiply_unpacked(
+          a, rows, source_.depth, source_.matrix.from(0, first_column(slab, gate)),
+          run * units(slab).count, c + gate * gate_stride(slab), row_stride_);
+    }
+  }
+
+  const Kernels<T>& kernels_;
+  WeightSource source_;
+  Packing packing_;
+  Index slab_units_;
+  Index blocks_;
+  Index panel_stride_;
+  Index block_size_;
+  Index row_stride_;
+  T* packed_ = nullptr;  // [slabs, blocks, block_size]
+  T* bias_ = nullptr;    // [slabs, row_stride]
+};
+
+}  // namespace jaxrnn

@@ -1,0 +1,92 @@
+#include "runtime/machine.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
+namespace jaxrnn {
+
+namespace baseline {
+extern const InstructionSet kInstructionSet;
+}
+namespace avx2 {
+extern const InstructionSet kInstructionSet;
+}
+namespace avx512 {
+extern const InstructionSet kInstructionSet;
+}
+
+namespace {
+
+Index reported_l2_bytes() {
+#if defined(__APPLE__)
+  // A cluster of about four cores shares this cache.
+  std::int64_t bytes = 0;
+  std::size_t size = sizeof bytes;
+  return sysctlbyname("hw.l2cachesize", &bytes, &size, nullptr, 0) == 0 ? bytes / 4 : 0;
+#elif defined(_SC_LEVEL2_CACHE_SIZE)
+  return sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  return 0;
+#endif
+}
+
+#if defined(__x86_64__)
+constexpr std::uint64_t kFlushBits = 0x8040;  // flush results, and treat operands as zero
+std::uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr std::uint64_t kFlushBits = 1 << 24;
+std::uint64_t float_mode() {
+  std::uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr std::uint64_t kFlushBits = 0;
+std::uint64_t float_mode() { return 0; }
+void set_float_mode(std::uint64_t) {}
+#endif
+
+}  // namespace
+
+const std::vector<const InstructionSet*>& available_instruction_sets() {
+  static const auto sets = [] {
+    std::vector<const InstructionSet*> found = {&baseline::kInstructionSet};
+#if defined(__x86_64__)
+    // These also check that the operating system saves the registers. Every CPU with AVX2 has F16C.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      found.push_back(&avx2::kInstructionSet);
+      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        found.push_back(&avx512::kInstructionSet);
+      }
+    }
+#endif
+    return found;
+  }();
+  return sets;
+}
+
+Index l2_bytes() {
+  static const Index bytes = [] {
+    const Index reported = reported_l2_bytes();
+    return reported > 0 ? std::clamp<Index>(reported, 256 << 10, 4 << 20) : 512 << 10;
+  }();
+  return bytes;
+}
+
+FlushDenormals::FlushDenormals() : previous_(float_mode()) {
+  set_float_mode(previous_ | kFlushBits);
+}
+FlushDenormals::~FlushDenormals() { set_float_mode(previous_); }
+
+}  // namespace jaxrnn

@@ -1,0 +1,61 @@
+#include "xla/handlers.h"
+
+#include <algorithm>
+
+#include "passes/passes.h"
+#include "runtime/peak.h"
+#include "xla/decode.h"
+
+namespace jaxrnn {
+namespace {
+
+Resources resources_from(ffi::ThreadPool& threads) {
+  const Settings settings = current_settings();
+  int count = std::max(static_cast<int>(threads.num_threads()), 1);
+  if (settings.max_threads > 0) count = std::min(count, settings.max_threads);
+  return {settings,
+          {count, [&](std::function<void()> task) { threads.Schedule(std::move(task)); }}};
+}
+
+template <Pass kPass>
+ffi::Error handle_pass(ffi::ThreadPool threads, ffi::RemainingArgs operands,
+                       ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return report_errors([&] {
+    const Groups groups = check_call(kPass, decode_call(operands, results, attributes));
+    run_pass(kPass, groups, resources_from(threads));
+  });
+}
+
+auto bind_pass() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs();
+}
+
+ffi::Error handle_probe(ffi::ThreadPool threads, bool measure, ffi::ResultBufferR0<ffi::S32> count,
+                        ffi::ResultBufferR0<ffi::F32> peak) {
+  return report_errors([&] {
+    const Resources resources = resources_from(threads);
+    *count->typed_data() = resources.pool.threads;
+    *peak->typed_data() = measure ? measure_fma_peak(resources.settings, resources.pool) : 0;
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kForward, handle_pass<Pass::kForward>, bind_pass());
+XLA_FFI_DEFINE_HANDLER(kBackward, handle_pass<Pass::kBackward>, bind_pass());
+XLA_FFI_DEFINE_HANDLER(kUpdate, handle_pass<Pass::kUpdate>, bind_pass());
+XLA_FFI_DEFINE_HANDLER(kProbe, handle_probe,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Attr<bool>("measure")
+                           .Ret<ffi::BufferR0<ffi::S32>>()
+                           .Ret<ffi::BufferR0<ffi::F32>>());
+
+}  // namespace
+
+std::vector<std::pair<const char*, void*>> cpu_handlers() {
+  return {{"fwd", reinterpret_cast<void*>(kForward)},
+          {"bwd", reinterpret_cast<void*>(kBackward)},
+          {"upd", reinterpret_cast<void*>(kUpdate)},
+          {"probe", reinterpret_cast<void*>(kProbe)}};
+}
+
+}  // namespace jaxrnn

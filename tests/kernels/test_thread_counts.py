@@ -1,0 +1,76 @@
+"""The threads decide who computes an element, never its value."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import reference
+from support import (
+    CELL_KINDS,
+    assert_close,
+    assert_equal,
+    random_inputs,
+    random_layer,
+    values_and_gradients,
+)
+
+import jaxrnn
+from jaxrnn._runtime import override
+
+THREADS = (1, 2, 3, 8, 32)
+PLANS = [
+    {},
+    {"use_all_threads": True, "split": "rows"},
+    {"use_all_threads": True, "split": "columns"},
+    {"use_all_threads": True, "row_block": 5, "column_block": 1, "hoisted_rows": 1},
+]
+
+
+def assert_same_for_all_threads(compute):
+    with override(max_threads=1):
+        expected = jax.block_until_ready(compute())
+    for threads in THREADS:
+        for plan in PLANS:
+            with override(max_threads=threads, **plan):
+                assert jaxrnn.info()["threads"] == threads
+                assert_equal(compute(), expected)
+    return expected
+
+
+def check_layer(cell, rows, inputs, hidden, steps, **options):
+    layer = random_layer(cell, inputs, hidden)
+    arguments = layer, *random_inputs(layer, (rows,), steps)
+    actual = assert_same_for_all_threads(
+        lambda: values_and_gradients(*arguments, implementation="ffi", **options)
+    )
+    assert_close(actual, reference.values_and_gradients(*arguments, **options))
+
+
+def check_everything():
+    rng = np.random.default_rng(0)
+    ragged = {"lengths": rng.integers(0, 10, 23), "resets": rng.random((23, 9)) < 0.2}
+    for cell in CELL_KINDS:
+        check_layer(cell, 23, 21, 75, 9, **ragged)
+    check_layer("lstm", 1, 40, 300, 1)  # unpacked
+    check_layer("gru", 9, 270, 130, 1)  # packed on use
+    check_layer("gru", 70, 6, 20, 32)  # weight gradients in segments
+    check_layer("dense_tanh", 50, 300, 140, 3)
+
+    layers = jax.tree.map(
+        lambda *leaves: np.stack(leaves), *(random_layer("lstm", 9, 40, seed=i) for i in range(5))
+    )
+    inputs = random_inputs(random_layer("lstm", 9, 40), (7,), 6)
+    ensemble = jax.jit(jax.vmap(lambda layer: values_and_gradients(layer, *inputs)))
+    assert_same_for_all_threads(lambda: ensemble(layers))
+
+
+def test_results_are_the_same_for_any_number_of_threads():
+    """In a process of its own, since the size of XLA's pool is fixed at start-up."""
+    pool = {"PJRT_NPROC": str(max(THREADS)), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, __file__], env=os.environ | pool, check=True, timeout=900)
+
+
+if __name__ == "__main__":
+    check_everything()

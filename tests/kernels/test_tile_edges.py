@@ -1,0 +1,94 @@
+"""The kernels against the float64 reference, on sizes around every edge of a tile or block."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import reference
+from support import (
+    CELL_KINDS,
+    TOLERANCES,
+    assert_close,
+    random_inputs,
+    random_layer,
+    values_and_gradients,
+)
+
+import jaxrnn
+from jaxrnn._runtime import override
+
+ISAS = jaxrnn.info()["available_isas"]
+
+# (N, C, K, T). Tiles have 1 to 6 rows; vectors 2 to 16 lanes; panels 4 to 64 columns. Sums are cut
+# at a depth of 256, batches at 192 rows and the weights' gradients at 1024 steps. Up to 4 rows in
+# all are not packed, and a single step is packed on use.
+EDGES = [
+    (1, 1, 1, 3),
+    (1, 5, 129, 1),
+    (2, 9, 33, 2),
+    (3, 8, 63, 4),
+    (4, 7, 64, 3),
+    (5, 15, 65, 1),
+    (6, 16, 31, 2),
+    (7, 17, 32, 3),
+    (11, 257, 7, 2),
+    (12, 3, 8, 4),
+    (13, 256, 9, 3),
+    (18, 4, 15, 2),
+    (19, 63, 16, 4),
+    (2, 65, 257, 3),
+    (193, 2, 17, 11),
+    (1, 517, 3, 200),
+]
+CELLS = (*CELL_KINDS, "dense_tanh")
+# The sizes go through code that all cells share, so each cell takes a third of them.
+CASES = [
+    (cell, edge, ("float32", "float64")[(i + j) % 2])
+    for (i, cell), (j, edge) in itertools.product(enumerate(CELLS), enumerate(EDGES))
+    if (i + j) % 3 == 0 or cell in ("lstm", "gru")
+]
+
+
+def check_on_every_isa(cell, sizes, dtype, **options):
+    rows, inputs, hidden, steps = sizes
+    with jax.enable_x64(dtype == "float64"):
+        layer = random_layer(cell, inputs, hidden, dtype)
+        arguments = layer, *random_inputs(layer, (rows,), steps)
+        expected = reference.values_and_gradients(*arguments, **options)
+        for isa in ISAS:
+            with override(isa=isa):
+                actual = values_and_gradients(*arguments, implementation="ffi", **options)
+                assert_close(actual, expected, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize(("cell", "sizes", "dtype"), CASES, ids=str)
+def test_sizes_around_the_edges(cell, sizes, dtype):
+    check_on_every_isa(cell, sizes, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", "classic_gru"])
+def test_the_batch_shape_of_the_benchmarks(cell, dtype):
+    check_on_every_isa(cell, (168, 512, 256, 50), dtype)
+
+
+@pytest.mark.parametrize("cell", CELL_KINDS)
+def test_ragged_batch_larger_than_a_row_block(cell):
+    rng = np.random.default_rng(0)
+    options = {"lengths": rng.integers(0, 8, 200), "resets": rng.random((200, 7)) < 0.2}
+    check_on_every_isa(cell, (200, 5, 19, 7), "float32", reverse=True, **options)
+
+
+def test_dense_result_larger_than_a_block():
+    check_on_every_isa("dense_tanh", (260, 1030, 1025, 2), "float32")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("cell", CELL_KINDS)
+def test_inference_gives_the_bits_of_training(cell, isa):
+    layer = random_layer(cell, 17, 32)
+    x, carry, cotangents = random_inputs(layer, (7,), 3)
+    with override(isa=isa):
+        trained = values_and_gradients(layer, x, carry, cotangents, implementation="ffi")
+        assert_close(layer(x, carry, implementation="ffi"), trained["values"], 0)
