@@ -66,6 +66,7 @@ _native = _load_extension()
 _apply_environment()
 for _name, _handler in _native.handlers().items():
     jax.ffi.register_ffi_target(target(_name), _handler, platform="cpu")
+    jax.ffi.register_ffi_target_as_batch_partitionable(target(_name))
 
 
 @contextlib.contextmanager

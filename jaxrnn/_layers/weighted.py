@@ -11,6 +11,7 @@ from jaxrnn._layers.layer import Layer, shape_of
 from jaxrnn._layers.recurrent import NO_LAYER_AXIS, Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._ops.autodiff import run_fused
+from jaxrnn._ops.sharding import run_on_shards
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays, Cell
 from jaxrnn._plain.problem import Problem, accumulation_dtype
@@ -86,7 +87,7 @@ class WeightedLayer(Layer):
         if steps.control is not None:
             operands["control"] = steps.control
         if steps.implementation == "xla":
-            return passes.forward(problem, operands, problem.outputs)
+            return run_on_shards(passes.forward, problem, operands, problem.outputs)
         return run_fused(problem, operands)
 
 
@@ -149,7 +150,8 @@ class CellLayer(WeightedLayer, RecurrentLayer):
                 f"{self._name}: carry {name} must have shape {shape}, or batch axes that "
                 f"broadcast to it, got {part.shape}.{hint}"
             )
-        return jnp.broadcast_to(part, shape)
+        # Only the rank: `run_on_shards` repeats the rows, on the devices that hold them.
+        return part.reshape((1,) * (len(shape) - part.ndim) + part.shape)
 
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None

@@ -1,15 +1,15 @@
 """How a pass becomes a custom call, or plain JAX where there are no kernels."""
 
-import math
+import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxrnn import _runtime
-from jaxrnn._ops import shapes
+from jaxrnn._ops import partition, shapes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
 
@@ -25,34 +25,40 @@ def to_plain_jax(plain: Any, ctx: mlir.LoweringRuleContext, *values: Any, **para
 
 
 def call_kernel(
-    target: str, problem: Problem, operands: Arrays, results: tuple[str, ...]
+    target: str, problem: Problem, operands: Arrays, results: tuple[str, ...], *, devices: int = 1
 ) -> Arrays:
-    """Calls a handler, which takes exactly one group axis and one batch axis."""
-    sizes = shapes.sizes_of(problem, operands)
-    flat = shapes.Axes((math.prod(sizes.groups),), sizes.time, (math.prod(sizes.batch),))
+    """Calls a handler from a lowering rule, in a form that XLA can spread over `devices`."""
+    layout = partition.Layout.choose(problem, shapes.sizes_of(problem, operands), devices)
+    outputs = _handler_p.bind(
+        *(layout.flatten(name, array) for name, array in operands.items()),
+        problem=dataclasses.replace(problem, group_axes=1),
+        operands=tuple(operands),
+        results=results,
+        target=target,
+        divisible=layout.shards > 1,
+    )
+    return {name: layout.restore(name, array) for name, array in zip(results, outputs, strict=True)}
 
-    def flatten(name: str, array: jax.Array) -> jax.Array:
-        if not problem.is_weight(name):
-            return array.reshape(*flat.leading(problem, name), array.shape[-1])
-        own = problem.cell.weight_shapes[name]
-        if all(size == 1 for size in array.shape[: problem.group_axes]):
-            return array.reshape(1, *own)
-        return jnp.broadcast_to(array, sizes.groups + own).reshape(flat.groups + own)
 
+def _to_custom_call(
+    ctx: mlir.LoweringRuleContext,
+    *values: Any,
+    problem: Problem,
+    operands: tuple[str, ...],
+    results: tuple[str, ...],
+    target: str,
+    divisible: bool,
+) -> Any:
     in_place = "tape" in operands and "tape" in results
-    call = jax.ffi.ffi_call(
+    rule = jax.ffi.ffi_lowering(
         _runtime.target(target),
-        [
-            jax.ShapeDtypeStruct(shapes.result_shape(problem, flat, name), problem.dtype_of(name))
-            for name in results
-        ],
-        input_output_aliases={list(operands).index("tape"): results.index("tape")}
-        if in_place
-        else {},
+        operand_output_aliases={operands.index("tape"): results.index("tape")} if in_place else {},
+        extra_attributes=partition.split_attributes(ctx) if divisible else None,
     )
     cell = problem.cell
-    outputs = call(
-        *(flatten(name, array) for name, array in operands.items()),
+    return rule(
+        ctx,
+        *values,
         operands=",".join(operands),
         results=",".join(results),
         cell=cell.name,
@@ -64,7 +70,12 @@ def call_kernel(
         reverse=problem.reverse,
         time_major=problem.time_major,
     )
-    return {
-        name: array.reshape(shapes.result_shape(problem, sizes, name))
-        for name, array in zip(results, outputs, strict=True)
-    }
+
+
+# `jax.ffi.ffi_call` would do, if it could put attributes on the operation.
+_handler_p = Primitive("jaxrnn_handler")
+_handler_p.multiple_results = True
+_handler_p.def_abstract_eval(
+    lambda *avals, target, divisible, **params: shapes.abstract_eval(*avals, **params)
+)
+mlir.register_lowering(_handler_p, _to_custom_call)

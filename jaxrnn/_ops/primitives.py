@@ -12,7 +12,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxrnn._ops import lowering, shapes, vmap
+from jaxrnn._ops import lowering, partition, shapes, sharding, vmap
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
@@ -21,7 +21,14 @@ from jaxrnn._plain.problem import Problem
 def bind(
     primitive: Primitive, problem: Problem, operands: Arrays, results: tuple[str, ...]
 ) -> Arrays:
-    """Runs a pass on named arrays."""
+    """Runs a pass on named arrays, which may be sharded."""
+    run = functools.partial(_bind_unsharded, primitive)
+    return sharding.run_on_shards(run, problem, operands, results)
+
+
+def _bind_unsharded(
+    primitive: Primitive, problem: Problem, operands: Arrays, results: tuple[str, ...]
+) -> Arrays:
     params = {"problem": problem, "operands": tuple(operands), "results": results}
     return dict(zip(results, primitive.bind(*operands.values(), **params), strict=True))
 
@@ -62,6 +69,12 @@ def _run_eagerly(primitive: Primitive) -> Any:
     return evaluate
 
 
+def to_kernels(target: str, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
+    """The lowering rule that calls the handler `target`."""
+    call = functools.partial(lowering.call_kernel, target, devices=partition.automatic_devices(ctx))
+    return mlir.lower_fun(functools.partial(run_flat, call))(ctx, *values, **params)
+
+
 def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = False) -> Primitive:
     """Makes the primitive of a pass, which the kernels know as `target`."""
     primitive = Primitive(name)
@@ -69,11 +82,11 @@ def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = Fals
     plain_flat = functools.partial(run_flat, plain)
     primitive.def_impl(_run_eagerly(primitive))
     primitive.def_abstract_eval(shapes.abstract_eval)
-    batching.primitive_batchers[primitive] = functools.partial(vmap.rule, primitive, sums_rows)
+    run = functools.partial(bind, primitive)
+    batching.primitive_batchers[primitive] = functools.partial(vmap.rule, run, sums_rows)
     ad.primitive_jvps[primitive] = functools.partial(jvp_of, plain_flat)
     mlir.register_lowering(primitive, functools.partial(lowering.to_plain_jax, plain_flat))
-    to_kernels = functools.partial(run_flat, functools.partial(lowering.call_kernel, target))
-    mlir.register_lowering(primitive, mlir.lower_fun(to_kernels), platform="cpu")
+    mlir.register_lowering(primitive, functools.partial(to_kernels, target), platform="cpu")
     return primitive
 
 

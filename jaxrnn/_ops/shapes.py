@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jax.core import ShapedArray
+from jax.sharding import PartitionSpec
 
 from jaxrnn._plain.problem import Problem
 
@@ -23,6 +24,11 @@ class Axes(NamedTuple):
             return cls(groups, rest[0], rest[1:])
         return cls(groups, rest[-1], rest[:-1])
 
+    def numbered(self) -> "Axes":
+        """Each group or batch axis's index in `groups + batch`, and None for time."""
+        numbers = tuple(range(len(self.groups) + len(self.batch)))
+        return Axes(numbers[: len(self.groups)], None, numbers[len(self.groups) :])
+
     def leading(self, problem: Problem, name: str) -> tuple[Any, ...]:
         """The values for the group, time and batch axes that the array called `name` has."""
         if problem.is_weight(name):
@@ -40,12 +46,25 @@ def lead(operands: Mapping[str, Any]) -> str:
 
 
 def sizes_of(problem: Problem, operands: Mapping[str, Any]) -> Axes:
-    return Axes.read(problem, lead(operands), operands[lead(operands)].shape)
+    """The size of each axis. An operand with size 1 along a group or batch axis is repeated."""
+    first = Axes.read(problem, lead(operands), operands[lead(operands)].shape)
+    sizes, axes = [*first.groups, *first.batch], first.numbered()
+    for name, operand in operands.items():
+        for axis, size in zip(axes.leading(problem, name), operand.shape, strict=False):
+            if axis is not None and size != 1:
+                sizes[axis] = size
+    return Axes(tuple(sizes[: problem.group_axes]), first.time, tuple(sizes[problem.group_axes :]))
 
 
 def result_shape(problem: Problem, sizes: Axes, name: str) -> tuple[int, ...]:
     own = problem.cell.weight_shapes.get(name) or (problem.features_of(name),)
     return (*sizes.leading(problem, name), *own)
+
+
+def aval_like(aval: Any, shape: tuple[int, ...], dtype: Any) -> ShapedArray:
+    """An unsharded type with the mesh and the varying axes of `aval`, which a new one would lose."""
+    sharding = aval.sharding.update(spec=PartitionSpec(*[None] * len(shape)))
+    return aval.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
 
 
 def abstract_eval(
@@ -54,5 +73,6 @@ def abstract_eval(
     named = dict(zip(operands, avals, strict=True))
     sizes = sizes_of(problem, named)
     return [
-        ShapedArray(result_shape(problem, sizes, name), problem.dtype_of(name)) for name in results
+        aval_like(named[lead(named)], result_shape(problem, sizes, name), problem.dtype_of(name))
+        for name in results
     ]

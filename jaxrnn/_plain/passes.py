@@ -53,8 +53,9 @@ def _walk(
 
 def _initial_state(cell: Cell, arrays: Arrays, sequence: jax.Array) -> Arrays:
     batch = sequence.shape[1:-1]
+    # Inside `shard_map`, `zeros_like` varies over the same devices as the sequence.
     return {
-        name: arrays[name] if name in arrays else jnp.zeros((*batch, size), sequence.dtype)
+        name: arrays[name] if name in arrays else jnp.zeros_like(sequence, shape=(*batch, size))
         for name, size in cell.state_sizes.items()
     }
 

@@ -9,8 +9,8 @@ of, so "y" is dy among BWD's operands and "x" is dx among its results.
     c, h      [*groups, *batch, size]  in the accumulation type; an absent operand is zero
     weights   [*groups, ...]  a group axis has size 1 where the groups share the weight
 
-Groups are independent problems, each with its own weights and weight gradients. Only `vmap` and
-sharding make them: a call by itself has no group axis.
+Groups are independent problems, each with its own weights and weight gradients. Only `vmap` makes
+them: a call by itself has no group axis.
 """
 
 import dataclasses
