@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cells/all.h"
+#include "core/quantized.h"
 
 namespace jaxrnn {
 namespace {
@@ -25,83 +26,60 @@ std::string show(std::span<const Index> shape) {
 }
 
 std::string_view show(std::optional<DType> dtype) {
-  constexpr std::string_view kNames[] = {"float32", "float64", "bfloat16", "float16", "uint8"};
+  constexpr std::string_view kNames[] = {"float32", "float64", "bfloat16", "float16",
+                                         "uint8",   "int8",    "int32"};
   return dtype ? kNames[static_cast<int>(*dtype)] : "another type";
-}
-
-// What the call names `array`; empty if this cell has no such array.
-std::string_view name_of(Array array, const CellSpec& cell) {
-  const bool recurrent = cell.stages > 0;
-  switch (array) {
-    case kX:
-      return "x";
-    case kY:
-      return "y";
-    case kControl:
-      return recurrent ? "control" : "";
-    case kTape:
-      return "tape";
-    case kH:
-      return recurrent ? "h" : "";
-    case kC:
-      return cell.states > 1 ? "c" : "";
-    case kKernel:
-      return "kernel";
-    case kRecurrent:
-      return recurrent ? "recurrent_kernel" : "";
-    case kBias:
-      return "bias";
-    case kVectors:
-      return cell.vectors.name;
-    case kProjection:
-      return cell.projects() ? "projection" : "";
-  }
-  return "";
 }
 
 bool is_weight(Array array) { return array >= kKernel; }
 
-struct Shape {
-  Index sizes[4];
-  std::size_t rank;
-
-  std::span<const Index> span() const { return {sizes, rank}; }
+// What a call must pass for an array.
+struct Expected {
+  std::string_view name;  // empty if the cell has no such array
+  DType dtype;
+  int rank;
+  Index shape[6];  // from the group axis on
 };
 
-Shape shape_of(Array array, const Problem& p, Index groups) {
+Expected expect(Array array, const Problem& p, Index groups) {
+  const auto entry = [&](bool present, std::string_view name, DType dtype, auto... sizes) {
+    return Expected{present ? name : "", dtype, 1 + sizeof...(sizes), {groups, sizes...}};
+  };
+  const auto matrix = [&](bool present, std::string_view name, Index depth, int gates,
+                          Index units) {
+    if (!p.quantized) return entry(present, name, p.dtype, depth, gates * units);
+    return entry(present, name, DType::kS8, gates, ceil_div(units, kQuadColumns),
+                 ceil_div(depth, kQuadDepth), kQuadColumns, kQuadDepth);
+  };
+  const CellSpec& cell = *p.cell;
+  const bool recurrent = cell.stages > 0, projects = cell.projects(), int8 = p.quantized;
+  const DType wide = p.dtype == DType::kF64 ? DType::kF64 : DType::kF32;
   const Index outer = p.time_major ? p.steps : p.rows, inner = p.time_major ? p.rows : p.steps;
+  const Index hidden = p.hidden_size, output = p.output_size, columns = p.gate_columns();
+  // clang-format off
   switch (array) {
-    case kX:
-      return {{groups, outer, inner, p.input_size}, 4};
-    case kY:
-      return {{groups, outer, inner, p.output_size}, 4};
-    case kControl:
-      return {{groups, p.steps, p.rows, 1}, 4};
-    case kTape:
-      return {{groups, p.steps, p.rows, p.record_size()}, 4};
-    case kH:
-      return {{groups, p.rows, p.output_size}, 3};
-    case kC:
-      return {{groups, p.rows, p.hidden_size}, 3};
-    case kKernel:
-      return {{groups, p.input_size, p.gate_columns()}, 3};
-    case kRecurrent:
-      return {{groups, p.output_size, p.gate_columns()}, 3};
-    case kBias:
-      return {{groups, p.gate_columns()}, 2};
-    case kProjection:
-      return {{groups, p.hidden_size, p.output_size}, 3};
-    case kVectors:
-      break;
+    case kX: return entry(true, "x", p.dtype, outer, inner, p.input_size);
+    case kY: return entry(true, "y", p.dtype, outer, inner, output);
+    case kControl: return entry(recurrent, "control", DType::kU8, p.steps, p.rows, 1);
+    case kTape: return entry(!int8, "tape", wide, p.steps, p.rows, p.record_size());
+    case kH: return entry(recurrent, "h", wide, p.rows, output);
+    case kC: return entry(cell.states > 1, "c", wide, p.rows, hidden);
+    case kKernel: return matrix(true, "kernel", p.input_size, cell.gates, hidden);
+    case kRecurrent: return matrix(recurrent, "recurrent_kernel", output, cell.gates, hidden);
+    case kProjection: return matrix(projects, "projection", hidden, 1, output);
+    case kBias: return entry(true, "bias", p.dtype, columns);
+    case kKernelScales: return entry(int8, "kernel_scales", wide, columns);
+    case kKernelSums: return entry(int8, "kernel_sums", DType::kS32, columns);
+    case kRecurrentScales: return entry(int8 && recurrent, "recurrent_kernel_scales", wide, columns);
+    case kRecurrentSums: return entry(int8 && recurrent, "recurrent_kernel_sums", DType::kS32, columns);
+    case kProjectionScales: return entry(int8 && projects, "projection_scales", wide, output);
+    case kProjectionSums: return entry(int8 && projects, "projection_sums", DType::kS32, output);
+    case kDataQuantization: return entry(int8, "data_quantization", wide, 2);
+    case kVectors: break;
   }
-  const int count = p.cell->vectors.count;
-  return count == 1 ? Shape{{groups, p.hidden_size}, 2} : Shape{{groups, count, p.hidden_size}, 3};
-}
-
-DType dtype_of(Array array, const Problem& p) {
-  if (array == kControl) return DType::kU8;
-  if (array == kX || array == kY || is_weight(array)) return p.dtype;
-  return p.dtype == DType::kF64 ? DType::kF64 : DType::kF32;
+  // clang-format on
+  if (cell.vectors.count == 1) return entry(true, cell.vectors.name, p.dtype, hidden);
+  return entry(true, cell.vectors.name, p.dtype, cell.vectors.count, hidden);
 }
 
 using ArraySet = unsigned;
@@ -121,9 +99,13 @@ struct Side {
 
 constexpr ArraySet kMatrices = set_of({kKernel, kRecurrent, kProjection});
 
+constexpr ArraySet kScalesAndSums = set_of({kKernelScales, kKernelSums, kRecurrentScales,
+                                            kRecurrentSums, kProjectionScales, kProjectionSums});
+
 // Indexed by Pass.
 constexpr Side kOperands[] = {
-    {"operand", set_of({kX}) | kMatrices, set_of({kControl, kH, kC, kBias, kVectors})},
+    {"operand", set_of({kX}) | kMatrices | kScalesAndSums,
+     set_of({kControl, kH, kC, kBias, kVectors, kDataQuantization})},
     {"operand", set_of({kY, kTape}) | kMatrices, set_of({kControl, kH, kC, kVectors})},
     {"operand", set_of({kX, kTape}), set_of({kControl})},
 };
@@ -164,7 +146,7 @@ void read_sequence(Pass pass, const Call& call, Groups& groups) {
   const auto lead = std::ranges::find(call.operands, name, &Buffer::name);
   if (lead == call.operands.end()) refuse({"operand ", name, " is missing"});
   if (lead->shape.size() != 4) refuse({name, " must have 4 axes, got ", show(lead->shape)});
-  if (!lead->dtype || lead->dtype == DType::kU8) {
+  if (!lead->dtype || lead->dtype >= DType::kU8) {
     refuse({name, " must be float32, float64, bfloat16 or float16, got ", show(lead->dtype)});
   }
   Problem& problem = groups.first;
@@ -177,14 +159,31 @@ void read_sequence(Pass pass, const Call& call, Groups& groups) {
   if (problem.cell->stages == 0 && !call.time_major) refuse({"a dense layer must be time-major"});
 }
 
+void read_quantization(Pass pass, const Call& call, Problem& problem) {
+  const auto kernel = std::ranges::find(call.operands, "kernel", &Buffer::name);
+  problem.quantized = kernel != call.operands.end() && kernel->dtype == DType::kS8;
+  if (!problem.quantized) return;
+  if (pass != Pass::kForward || problem.dtype != DType::kF32) {
+    refuse({"int8 weights are only for FWD on float32 data"});
+  }
+  const bool recurrent = problem.cell->stages > 0;
+  const Index depths[] = {problem.input_size, recurrent * problem.hidden_size,
+                          recurrent * problem.output_size};
+  if (std::ranges::max(depths) > kMaxQuantizedDepth) {
+    refuse({"an int8 matrix may have at most 65536 rows, got ", show(depths)});
+  }
+}
+
 void read_side(const Side& side, const std::vector<Buffer>& buffers, const Groups& groups,
                bool may_share, ByArray<Data>& arrays, ByArray<Index>& strides) {
   const Problem& problem = groups.first;
   std::size_t used = 0;
   for (int i = 0; i < kArrayCount; ++i) {
     const Array array = static_cast<Array>(i);
-    const std::string_view name = name_of(array, *problem.cell);
-    if (name.empty() || !((side.required | side.optional) & set_of({array}))) continue;
+    if (!((side.required | side.optional) & set_of({array}))) continue;
+    Expected expected = expect(array, problem, groups.count);
+    const std::string_view name = expected.name;
+    if (name.empty()) continue;
     const auto buffer = std::ranges::find(buffers, name, &Buffer::name);
     if (buffer == buffers.end()) {
       if (side.required & set_of({array})) refuse({side.kind, " ", name, " is missing"});
@@ -194,18 +193,18 @@ void read_side(const Side& side, const std::vector<Buffer>& buffers, const Group
 
     const bool shared =
         may_share && is_weight(array) && !buffer->shape.empty() && buffer->shape[0] == 1;
-    const Shape shape = shape_of(array, problem, shared ? 1 : groups.count);
-    const DType dtype = dtype_of(array, problem);
-    if (!std::ranges::equal(buffer->shape, shape.span()) || buffer->dtype != dtype) {
-      refuse({side.kind, " ", name, " must be ", show(dtype), " of shape ", show(shape.span()),
+    if (shared) expected.shape[0] = 1;
+    const std::span<const Index> shape(expected.shape, expected.rank);
+    if (!std::ranges::equal(buffer->shape, shape) || buffer->dtype != expected.dtype) {
+      refuse({side.kind, " ", name, " must be ", show(expected.dtype), " of shape ", show(shape),
               ", got ", show(buffer->dtype), " of shape ", show(buffer->shape)});
     }
     // An empty buffer may have a null address, and null means absent.
     alignas(kCacheLine) static char nothing;
     const bool empty = std::ranges::count(buffer->shape, 0) > 0;
-    arrays[array] = {empty ? &nothing : buffer->address, dtype};
+    arrays[array] = {empty ? &nothing : buffer->address, expected.dtype};
     strides[array] = shared || empty ? 0 : 1;
-    for (Index size : shape.span().subspan(1)) strides[array] *= size;
+    for (Index size : shape.subspan(1)) strides[array] *= size;
   }
   if (used != buffers.size()) {
     std::string names;
@@ -221,6 +220,7 @@ Groups check_call(Pass pass, const Call& call) {
   Groups groups;
   read_cell(call, groups.first);
   read_sequence(pass, call, groups);
+  read_quantization(pass, call, groups.first);
   const int index = static_cast<int>(pass);
   read_side(kOperands[index], call.operands, groups, true, groups.first.in, groups.in_strides);
   read_side(kResults[index], call.results, groups, false, groups.first.out, groups.out_strides);

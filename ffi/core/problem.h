@@ -27,8 +27,28 @@ enum class Array {
   kBias,        // [gates * K]
   kVectors,     // [vectors, K]: the peepholes or the candidate's bias
   kProjection,  // [K, P]
+  // In an int8 problem the matrices are laid out as core/quantized.h says, and each has a float32
+  // scale and an int32 sum for every column.
+  kKernelScales,
+  kKernelSums,
+  kRecurrentScales,
+  kRecurrentSums,
+  kProjectionScales,
+  kProjectionSums,
+  kDataQuantization,  // [2]: a fixed scale and shift. Absent if each row gets its own.
 };
-inline constexpr int kArrayCount = 11;
+inline constexpr int kArrayCount = static_cast<int>(Array::kDataQuantization) + 1;
+
+constexpr Array scales_of(Array matrix) {
+  if (matrix == Array::kKernel) return Array::kKernelScales;
+  return matrix == Array::kRecurrent ? Array::kRecurrentScales : Array::kProjectionScales;
+}
+constexpr Array sums_of(Array matrix) {
+  return static_cast<Array>(static_cast<int>(scales_of(matrix)) + 1);
+}
+constexpr Array matrix_of(const StageSpec& stage) {
+  return stage.projects ? Array::kProjection : Array::kRecurrent;
+}
 
 inline constexpr std::uint8_t kRun = 1;    // The step is taken; otherwise the state passes through.
 inline constexpr std::uint8_t kReset = 2;  // An episode boundary lies between steps t - 1 and t.
@@ -51,12 +71,16 @@ struct Problem {
   Index hidden_size = 0;  // K
   Index output_size = 0;  // P
   DType dtype = DType::kF32;
+  bool quantized = false;  // int8 weights, with float32 for all else
   bool reverse = false;
   bool time_major = false;
   ByArray<Data> in;
   ByArray<Data> out;
 
   Index gate_columns() const { return cell->gates * hidden_size; }
+  Index columns_of(Array matrix) const {
+    return matrix == Array::kProjection ? output_size : gate_columns();
+  }
   Index field_offset(int field) const {
     return cell->field_offset(field, hidden_size, output_size);
   }
@@ -90,8 +114,8 @@ struct Problem {
 
   // The stage's columns of the recurrent kernel or the projection, or of their gradient.
   Matrix stage_weights(const StageSpec& stage, const ByArray<Data>& arrays) const {
-    if (stage.projects) return {arrays[Array::kProjection], output_size};
-    return {arrays[Array::kRecurrent] + stage.first_gate * hidden_size, gate_columns()};
+    const Array matrix = matrix_of(stage);
+    return {arrays[matrix] + stage.first_gate * hidden_size, columns_of(matrix)};
   }
 };
 

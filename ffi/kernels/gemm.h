@@ -84,6 +84,17 @@ template <class T, int kRows, int kVectors = kTileVectors<kRows>>
   }
 }
 
+// Calls body(first row, rows) for strips of at most kTileRows. The last rows are shared out evenly:
+// 5 + 5 + 4 run at full speed, while 6 + 6 + 2 would not.
+template <class Body>
+JAXRNN_INLINE void for_each_strip(Index all_rows, Body body) {
+  for (Index row = 0, rows = 0; row < all_rows; row += rows) {
+    const Index left = all_rows - row;
+    rows = left > 3 * kTileRows ? kTileRows : ceil_div(left, ceil_div(left, kTileRows));
+    body(row, rows);
+  }
+}
+
 template <class T>
 void multiply(const Product<T>& product) {
   using Strip = void (*)(const Product<T>&, Index, Index);
@@ -91,13 +102,7 @@ void multiply(const Product<T>& product) {
       multiply_strip<T, 1>, multiply_strip<T, 2>, multiply_strip<T, 3>,
       multiply_strip<T, 4>, multiply_strip<T, 5>, multiply_strip<T, 6>,
   };
-  // The last rows are shared out evenly: 5 + 5 + 4 run at full speed, while 6 + 6 + 2 would not.
-  for (Index row = 0, left = product.rows; left > 0;) {
-    const Index rows = left > 3 * kTileRows ? kTileRows : ceil_div(left, ceil_div(left, kTileRows));
-    kStrips[rows - 1](product, row, 0);
-    row += rows;
-    left -= rows;
-  }
+  for_each_strip(product.rows, [&](Index row, Index rows) { kStrips[rows - 1](product, row, 0); });
 }
 
 // c[row] += a[row][first : first + kDepth] * those rows of b
@@ -122,19 +127,19 @@ JAXRNN_INLINE void add_unpacked_rows(const T* a, Index first, const Matrix& b, I
 
 // Reads b once, in the order that it lies in memory, a few rows at a time.
 template <class T>
-void multiply_unpacked(const T* const* a, Index rows, Index depth, Matrix b, Index columns, T* c,
+void multiply_unpacked(const T* const* a, Index rows, Range span, Matrix b, Index columns, T* c,
                        Index c_stride) {
   with_storage<T>(b.data.dtype, [&]<class Storage>(Storage) {
     constexpr int kDepth = 4;
     Index k = 0;
-    for (; k + kDepth <= depth; k += kDepth) {
+    for (; k + kDepth <= span.count; k += kDepth) {
       for (Index i = 0; i < rows; ++i) {
-        add_unpacked_rows<T, Storage, kDepth>(a[i], k, b, columns, c + i * c_stride);
+        add_unpacked_rows<T, Storage, kDepth>(a[i] + span.first, k, b, columns, c + i * c_stride);
       }
     }
-    for (; k < depth; ++k) {
+    for (; k < span.count; ++k) {
       for (Index i = 0; i < rows; ++i) {
-        add_unpacked_rows<T, Storage, 1>(a[i], k, b, columns, c + i * c_stride);
+        add_unpacked_rows<T, Storage, 1>(a[i] + span.first, k, b, columns, c + i * c_stride);
       }
     }
   });

@@ -5,6 +5,7 @@
 
 #include "kernels/epilogue.h"
 #include "kernels/gemm.h"
+#include "kernels/integer_gemm.h"
 #include "kernels/pack.h"
 
 namespace jaxrnn::JAXRNN_ISA {
@@ -30,6 +31,9 @@ constexpr Kernels<T> make_kernels(CellList<Cells...>) {
 }  // namespace
 
 extern constinit const InstructionSet kInstructionSet = {
-    JAXRNN_ISA_NAME, make_kernels<float>(AllCells()), make_kernels<double>(AllCells())};
+    JAXRNN_ISA_NAME,
+    make_kernels<float>(AllCells()),
+    make_kernels<double>(AllCells()),
+    {integer::quantize_row, integer::multiply}};
 
 }  // namespace jaxrnn::JAXRNN_ISA

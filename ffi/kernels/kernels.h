@@ -89,8 +89,8 @@ struct Kernels {
 
   void (*multiply)(const Product<T>&);
 
-  // c += a * b on weights as they are stored, for so few rows that packing would not pay.
-  void (*multiply_unpacked)(const T* const* a, Index rows, Index depth, Matrix b, Index columns,
+  // c += a[:, span] * b on weights as they are stored, for so few rows that packing would not pay.
+  void (*multiply_unpacked)(const T* const* a, Index rows, Range span, Matrix b, Index columns,
                             T* c, Index c_stride);
 
   // Packs source [depth, columns] from `first_column`, a multiple of the lanes, on.
@@ -109,10 +109,31 @@ struct Kernels {
   CellKernels<T> cells[AllCells::kCount];
 };
 
+// c = bias + (a * b, turned back into floats), for one gate of an int8 matrix.
+struct IntegerProduct {
+  const float* const* a = nullptr;  // rows that quantize_row has written
+  Index rows = 0;
+  Index quads = 0;
+  const std::int8_t* b = nullptr;  // the first block of columns
+  Index columns = 0;               // a multiple of the lanes
+  const float* scales = nullptr;
+  const std::int32_t* column_sums = nullptr;
+  const float* bias = nullptr;
+  float* c = nullptr;
+  Index c_stride = 0;
+};
+
+struct IntegerKernels {
+  // `fixed` is (scale, shift), or null to fit them to the values. The form of `row` is private.
+  void (*quantize_row)(const float* values, Index size, const float* fixed, float* row);
+  void (*multiply)(const IntegerProduct&);
+};
+
 struct InstructionSet {
   const char* name;
   Kernels<float> f32;
   Kernels<double> f64;
+  IntegerKernels int8;
 };
 
 }  // namespace jaxrnn

@@ -14,7 +14,7 @@ namespace {
 template <class T>
 class BackwardBlock {
  public:
-  BackwardBlock(const Recurrence<T>& shared, Range rows, Team& team)
+  BackwardBlock(const Recurrence<T, Weights<T>>& shared, Range rows, Team& team)
       : shared_(shared),
         problem_(shared.problem),
         rows_(rows.count),
@@ -29,6 +29,7 @@ class BackwardBlock {
     while (!block_.walk.done()) {
       const Index count = block_.walk.advance(visits_);
       const Order order = block_.next_order();
+      if (problem_.cell->stages == 0) run_epilogue_alone(count);
       for (int s = problem_.cell->stages - 1; s >= 0; --s) run_stage(s, count, order);
     }
     block_.walk.write_carry();
@@ -36,6 +37,14 @@ class BackwardBlock {
   }
 
  private:
+  // A dense layer has no product before its epilogue.
+  void run_epilogue_alone(Index count) {
+    block_.for_each_part(count, [&](Range rows) {
+      shared_.cell.backward[0](shared_.context,
+                               {visits_ + rows.first, rows.count, {0, problem_.hidden_size}});
+    });
+  }
+
   void run_stage(int s, Index count, Order order) {
     const int next = (s + 1) % problem_.cell->stages;
     const Weights<T>& weights = shared_.weights[next];
@@ -69,22 +78,21 @@ class BackwardBlock {
                          });
   }
 
-  const Recurrence<T>& shared_;
+  const Recurrence<T, Weights<T>>& shared_;
   const Problem& problem_;
   const Index rows_;
-  RowBlock<T> block_;
+  RowBlock<T, Weights<T>> block_;
   Visit<T>* const visits_;
   std::vector<Range> spans_[kMaxStages];
 };
 
-}  // namespace
-
 template <class T>
-void backward(const Problem& problem, const Resources& resources) {
-  Recurrence<T> shared(Pass::kBackward, problem, resources);
+void run_recurrence(const Problem& problem, const Resources& resources) {
+  Recurrence<T, Weights<T>> shared(Pass::kBackward, problem, resources);
   for (int s = 0; s < problem.cell->stages; ++s) {
     const StageSpec& stage = problem.cell->stage[s];
-    shared.add_weights({.matrix = problem.stage_weights(stage, problem.in),
+    shared.add_weights({.array = matrix_of(stage),
+                        .first_column = stage.first_gate * problem.hidden_size,
                         .depth = stage.gates * problem.units(stage),
                         .units = problem.operand_size(stage),
                         .transposed = true},
@@ -94,6 +102,7 @@ void backward(const Problem& problem, const Resources& resources) {
       [&](Range rows, Team& team) { BackwardBlock(shared, rows, team).run(); });
 }
 
+// dx, in one product over all steps.
 template <class T>
 void input_gradient(const Problem& problem, const Resources& resources) {
   Scratch scratch;
@@ -103,15 +112,22 @@ void input_gradient(const Problem& problem, const Resources& resources) {
       .columns = problem.input_size,
       .depth = problem.gate_columns(),
       .a = {steps.of_tape(problem.out[Array::kTape], 0)},
-      .b = {{problem.in[Array::kKernel], problem.gate_columns()}, /*transposed=*/true}};
+      .b = {{problem.in[Array::kKernel], problem.gate_columns()}, /*transposed=*/true},
+      .result = steps.of_x(problem.out[Array::kX])};
   Team team(resources.pool, threads_for<T>(matmul.cost(), resources));
-  matmul.store(steps.of_x(problem.out[Array::kX]), resources.settings, team);
+  matmul.run(resources.settings, team);
   clear_skipped_steps(problem, Array::kX, team);
+}
+
+}  // namespace
+
+template <class T>
+void backward(const Problem& problem, const Resources& resources) {
+  run_recurrence<T>(problem, resources);
+  if (problem.out[Array::kX]) input_gradient<T>(problem, resources);
 }
 
 template void backward<float>(const Problem&, const Resources&);
 template void backward<double>(const Problem&, const Resources&);
-template void input_gradient<float>(const Problem&, const Resources&);
-template void input_gradient<double>(const Problem&, const Resources&);
 
 }  // namespace jaxrnn

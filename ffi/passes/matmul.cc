@@ -29,7 +29,7 @@ class Multiplier {
       : m_(matmul),
         settings_(settings),
         kernels_(settings.kernels<T>()),
-        all_rows_{0, matmul.rows + matmul.with_column_sums},
+        all_rows_{0, matmul.rows + (matmul.column_sums ? 1 : 0)},
         all_columns_{0, matmul.columns} {
     if (m_.a.transposed) {
       const Index affordable = kMaxPartialSums / (all_rows_.count * m_.columns);
@@ -47,7 +47,7 @@ class Multiplier {
     }
   }
 
-  void run(Team& team, const std::function<void(const ResultBlock<T>&)>& finish) const {
+  void run(Team& team) const {
     Scratch scratch;
     const Index stride = padded_stride<T>(m_.columns), size = all_rows_.count * stride;
     T* partial = segments_ > 1 ? scratch.take<T>(segments_ * size) : nullptr;
@@ -67,7 +67,7 @@ class Multiplier {
       const Index c_stride = padded_stride<T>(columns.count);
       T* c = own.take<T>(rows.count * c_stride);
       multiply(rows, columns, depth, c, c_stride, own);
-      finish({rows, columns, c, c_stride});
+      store(rows, columns, c, c_stride);
     });
     if (!partial) return;
 
@@ -78,12 +78,23 @@ class Multiplier {
         const T* more = total + segment * size;
         for (Index i = 0; i < rows.count * stride; ++i) total[i] += more[i];
       }
-      if (rows.count > 0) finish({rows, all_columns_, total, stride});
+      if (rows.count > 0) store(rows, all_columns_, total, stride);
     });
   }
 
  private:
   Index items() const { return segments_ * row_parts_ * column_parts_; }
+
+  // Those of `rows` that are not the row of ones.
+  Index real_rows(Range rows) const { return smaller(rows.end(), m_.rows) - rows.first; }
+
+  void store(Range rows, Range columns, const T* c, Index stride) const {
+    const Index real = real_rows(rows);
+    kernels_.store(c, stride, real, columns.count, m_.result.from(rows.first, columns.first));
+    if (real < rows.count) {
+      kernels_.store(c + real * stride, 0, 1, columns.count, {m_.column_sums + columns.first});
+    }
+  }
 
   void multiply(Range rows, Range columns, Range depth, T* c, Index c_stride,
                 Scratch& scratch) const {
@@ -98,16 +109,13 @@ class Multiplier {
     T* a = scratch.take<T>(rows.count * a_stride);
     const T** a_rows = scratch.take<const T*>(rows.count);
     for (Index i = 0; i < rows.count; ++i) a_rows[i] = a + i * a_stride;
-    const Index real_rows = smaller(rows.end(), m_.rows) - rows.first;
-    if (real_rows < rows.count) std::fill_n(a + real_rows * a_stride, deepest, T{1});
+    const Index real = real_rows(rows);
+    if (real < rows.count) std::fill_n(a + real * a_stride, deepest, T{1});
     const Panels<T> b = {scratch.take<T>(slab / width * panel_stride), panel_stride};
-
-    T* bias = m_.bias ? scratch.take<T>(padded_stride<T>(columns.count)) : nullptr;
-    if (bias) kernels_.load({m_.bias + columns.first}, 1, columns.count, bias, 0);
 
     for (Index block = 0; block < blocks; ++block) {
       const Range terms = depth.part(block, blocks);
-      if (real_rows > 0) copy_a({rows.first, real_rows}, terms, a, a_stride);
+      if (real > 0) copy_a({rows.first, real}, terms, a, a_stride);
       for (Index first = 0; first < columns.count; first += slab) {
         const Index count = smaller(slab, columns.count - first);
         pack_b(terms, {columns.first + first, count}, b);
@@ -118,8 +126,8 @@ class Multiplier {
                            .columns = round_up(count, kernels_.lanes),
                            .c = c + first,
                            .c_stride = c_stride,
-                           .addend = block > 0 ? c + first : (bias ? bias + first : nullptr),
-                           .addend_stride = block > 0 ? c_stride : 0});
+                           .addend = block > 0 ? c + first : nullptr,
+                           .addend_stride = c_stride});
       }
     }
   }
@@ -156,23 +164,8 @@ class Multiplier {
 }  // namespace
 
 template <class T>
-void Matmul<T>::run(const Settings& settings, Team& team,
-                    const std::function<void(const ResultBlock<T>&)>& finish) const {
-  if (rows + with_column_sums > 0) Multiplier<T>(*this, settings, team.size()).run(team, finish);
-}
-
-template <class T>
-void Matmul<T>::store(Matrix target, const Settings& settings, Team& team, Data column_sums) const {
-  const auto store = settings.kernels<T>().store;
-  run(settings, team, [&](const ResultBlock<T>& block) {
-    const Index real_rows = smaller(block.rows.end(), rows) - block.rows.first;
-    const Range& part = block.columns;
-    store(block.values, block.stride, real_rows, part.count,
-          target.from(block.rows.first, part.first));
-    if (real_rows < block.rows.count) {
-      store(block.values + real_rows * block.stride, 0, 1, part.count, {column_sums + part.first});
-    }
-  });
+void Matmul<T>::run(const Settings& settings, Team& team) const {
+  if (rows > 0 || column_sums) Multiplier<T>(*this, settings, team.size()).run(team);
 }
 
 template struct Matmul<float>;

@@ -11,14 +11,11 @@ namespace {
 
 template <class T>
 void run_group(Pass pass, const Problem& problem, const Resources& resources) {
-  const bool dense = problem.cell->stages == 0;
   switch (pass) {
     case Pass::kForward:
-      return (dense ? dense_forward<T> : forward<T>)(problem, resources);
+      return forward<T>(problem, resources);
     case Pass::kBackward:
-      (dense ? dense_backward<T> : backward<T>)(problem, resources);
-      if (problem.out[Array::kX]) input_gradient<T>(problem, resources);
-      return;
+      return backward<T>(problem, resources);
     case Pass::kUpdate:
       return update<T>(problem, resources);
   }

@@ -26,14 +26,4 @@ void backward(const Problem& problem, const Resources& resources);
 template <class T>
 void update(const Problem& problem, const Resources& resources);
 
-// The end of BWD: dx from the gates' gradients, over all steps at once.
-template <class T>
-void input_gradient(const Problem& problem, const Resources& resources);
-
-// A dense layer has no recurrence, so its FWD and BWD are a single product each.
-template <class T>
-void dense_forward(const Problem& problem, const Resources& resources);
-template <class T>
-void dense_backward(const Problem& problem, const Resources& resources);
-
 }  // namespace jaxrnn

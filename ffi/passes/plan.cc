@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/quantized.h"
 #include "runtime/machine.h"
 
 namespace jaxrnn {
@@ -11,6 +12,7 @@ namespace {
 
 // Costs in cycles, and rates per cycle. They are rough figures for server cores of recent years.
 constexpr double kVectorFmasPerCycle = 2;
+constexpr double kInt8Speedup = 1.7;
 constexpr double kL2BytesPerCycle = 32;
 constexpr double kL3BytesPerCycle = 20;
 constexpr double kSharedBytesPerCycle = 10;  // reading what another core has just written
@@ -30,6 +32,8 @@ template <class T>
 struct StepModel {
   const Kernels<T>& kernels;
   double rows;
+  double fmas;  // in a cycle
+  double weight_size;
   double input_weights = 0;
   double recurrent_weights = 0;
   double gate_values = 0;     // of one row
@@ -38,8 +42,7 @@ struct StepModel {
 
   // For a thread that has `own_rows` rows and the fraction `share` of the columns.
   double cycles(double own_rows, double share) const {
-    const double fmas = kVectorFmasPerCycle * kernels.lanes;
-    const double bytes = share * recurrent_weights * sizeof(T);
+    const double bytes = share * recurrent_weights * weight_size;
     const double strips = std::ceil(own_rows / kernels.tile_rows);
     const double recurrent =
         std::max(own_rows * share * recurrent_weights / fmas, strips * bytes / kL2BytesPerCycle);
@@ -62,7 +65,9 @@ struct StepModel {
 
 template <class T>
 StepModel<T> model_step(Pass pass, const Problem& p, Index visits, const Kernels<T>& kernels) {
-  StepModel<T> model{kernels, static_cast<double>(visits) / std::max<Index>(p.steps, 1)};
+  StepModel<T> model{kernels, static_cast<double>(visits) / std::max<Index>(p.steps, 1),
+                     kVectorFmasPerCycle * kernels.lanes * (p.quantized ? kInt8Speedup : 1),
+                     p.quantized ? 1.0 : sizeof(T)};
   if (pass == Pass::kForward) model.input_weights = 1.0 * p.input_size * p.gate_columns();
   model.gate_values = p.gate_columns();
   model.stages = p.cell->stages;
@@ -99,7 +104,7 @@ void choose_split(const StepModel<T>& model, const Problem& p, const Resources& 
 // Slabs as wide as the cache allows, of nearly equal size and the same number for each thread.
 template <class T>
 Index choose_slab(Pass pass, const Problem& p, const Plan& plan, const Settings& settings) {
-  const Index grain = settings.kernels<T>().panel_width;
+  const Index grain = std::max(settings.kernels<T>().panel_width, p.quantized ? kQuadColumns : 1);
   if (settings.column_block > 0)
     return round_up(smaller(settings.column_block, p.hidden_size), grain);
   const bool forward = pass == Pass::kForward;
@@ -135,7 +140,7 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
   plan.depth_block = depth_block(settings);
 
   // While all weights stay in L2, so should xW. Otherwise each trip through them must be worth it.
-  const double weight_bytes = (model.input_weights + model.recurrent_weights) * sizeof(T);
+  const double weight_bytes = (model.input_weights + model.recurrent_weights) * model.weight_size;
   const bool cached = weight_bytes / (plan.split_rows ? 1 : plan.threads) <= l2_bytes() / 2;
   plan.hoisted_rows = or_else(settings.hoisted_rows, cached ? 24 : 192);
 

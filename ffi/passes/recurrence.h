@@ -13,13 +13,14 @@
 
 namespace jaxrnn {
 
-// The part of a pass that all its rows share.
-template <class T>
+// The part of a pass that all its rows share. W is Weights<T> or QuantizedWeights.
+template <class T, class W>
 struct Recurrence {
   Recurrence(Pass pass, const Problem& problem, const Resources& resources)
       : pass(pass),
         problem(problem),
-        kernels(resources.settings.kernels<T>()),
+        settings(resources.settings),
+        kernels(settings.kernels<T>()),
         cell(kernels.cells[problem.cell_index]),
         visits(count_visits(problem)),
         plan(plan_recurrence<T>(pass, problem, visits, resources)),
@@ -37,14 +38,14 @@ struct Recurrence {
   }
 
   void add_weights(const WeightSource& source, Packing packing) {
-    weights.emplace_back(kernels, source, packing, plan, scratch);
+    weights.emplace_back(problem, settings, source, packing, plan, scratch);
   }
 
   // Packs the weights, then calls body(rows, team) for each block of rows, with the team that is to
   // share that block's steps.
   template <class Body>
   void for_each_row_block(const Body& body) {
-    for (const Weights<T>& matrix : weights) {
+    for (const W& matrix : weights) {
       team.for_each(matrix.slabs(), [&](Index slab, int) { matrix.prepare(slab); });
     }
     const std::vector<Range> blocks = balanced_row_blocks(problem, visits, plan.row_blocks);
@@ -56,6 +57,7 @@ struct Recurrence {
 
   const Pass pass;
   const Problem& problem;
+  const Settings& settings;
   const Kernels<T>& kernels;
   const CellKernels<T>& cell;
   const Index visits;
@@ -63,21 +65,21 @@ struct Recurrence {
   Scratch scratch;
   Team team;
   CellContext<T> context;
-  const T* zeros;                   // as long as a state, or a row of a product
-  std::vector<Weights<T>> weights;  // one for each stage, then in FWD the input kernel
+  const T* zeros;          // as long as a state, or a row of a product
+  std::vector<W> weights;  // one for each stage, then in FWD the input kernel
 };
 
 // One block of rows on its way through the sequence.
-template <class T>
+template <class T, class W>
 class RowBlock {
  public:
-  RowBlock(const Recurrence<T>& shared, Range rows, Team& team)
+  RowBlock(const Recurrence<T, W>& shared, Range rows, Team& team)
       : walk(shared.pass, shared.problem, rows, shared.context.slot_stride, shared.zeros, scratch),
         shared_(shared),
         team_(team),
         benches_(scratch.take<Bench>(team.size())) {
     Index row_stride = 0, spare_size = 0;
-    for (const Weights<T>& weights : shared.weights) {
+    for (const W& weights : shared.weights) {
       row_stride = std::max(row_stride, weights.row_stride());
       spare_size = std::max(spare_size, weights.spare_size());
     }
@@ -87,9 +89,16 @@ class RowBlock {
     }
   }
 
+  // Calls body(rows) for a few parts of `rows` rows, in parallel: for light work on each row.
+  template <class Body>
+  void for_each_part(Index rows, const Body& body) const {
+    const Index parts = smaller(team_.size(), ceil_div(rows, kMinPartRows));
+    team_.for_each(parts, [&](Index part, int) { body(Range{0, rows}.part(part, parts)); });
+  }
+
   // Calls body(slab, rows, member) for all tiles of `weights` by `rows` rows, in parallel.
   template <class Body>
-  void for_each_tile(const Weights<T>& weights, Index rows, Order order, const Body& body) const {
+  void for_each_tile(const W& weights, Index rows, Order order, const Body& body) const {
     if (rows == 0) return;
     const Index parts = shared_.plan.row_parts;
     const auto tile = [&](Index item, int member) {
@@ -102,9 +111,8 @@ class RowBlock {
   // Multiplies `spans` of operand_of(row), for each of `rows`, by a slab. Returns a pointer to each
   // row's product, valid until the member's next call. A null operand is zero, and costs nothing.
   template <class OperandOf>
-  const T* const* multiply(const Weights<T>& weights, Index slab, Range rows,
-                           std::span<const Range> spans, int member,
-                           const OperandOf& operand_of) const {
+  const T* const* multiply(const W& weights, Index slab, Range rows, std::span<const Range> spans,
+                           int member, const OperandOf& operand_of) const {
     const Bench& bench = benches_[member];
     Index count = 0;
     for (Index i = 0; i < rows.count; ++i) {
@@ -127,6 +135,8 @@ class RowBlock {
   Walk<T> walk;
 
  private:
+  static constexpr Index kMinPartRows = 8;
+
   // One thread's buffers for the tile that it is working on.
   struct Bench {
     const T** operands;  // [rows]
@@ -135,7 +145,7 @@ class RowBlock {
     T* spare;            // for packing on use
   };
 
-  const Recurrence<T>& shared_;
+  const Recurrence<T, W>& shared_;
   Team& team_;
   Bench* const benches_;
   Order order_ = Order::kAscending;

@@ -19,24 +19,19 @@ void update(const Problem& problem, const Resources& resources) {
   const TakenSteps steps(problem, scratch);
   const Data tape = problem.in[Array::kTape];
 
-  struct Job {
-    Matmul<T> matmul;
-    Matrix target;
-    Data sums;
-  };
-  std::vector<Job> jobs;
+  std::vector<Matmul<T>> jobs;
   double cost = 0;
   // `fields` are the columns of the tape that hold the gradient. Either result may be unwanted.
   const auto add_job = [&](Matrix operand, Index size, Range fields, Matrix target, Data sums) {
     if (!target.data && !sums) return;
-    const Matmul<T> matmul = {.rows = target.data ? size : 0,
-                              .columns = fields.count,
-                              .depth = steps.count(),
-                              .a = {operand, /*transposed=*/true},
-                              .b = {steps.of_tape(tape, 0).from(0, fields.first)},
-                              .with_column_sums = static_cast<bool>(sums)};
-    jobs.push_back({matmul, target, sums});
-    cost += matmul.cost();
+    jobs.push_back({.rows = target.data ? size : 0,
+                    .columns = fields.count,
+                    .depth = steps.count(),
+                    .a = {operand, /*transposed=*/true},
+                    .b = {steps.of_tape(tape, 0).from(0, fields.first)},
+                    .result = target,
+                    .column_sums = sums});
+    cost += jobs.back().cost();
   };
 
   add_job(steps.of_x(problem.in[Array::kX]), problem.input_size, {0, problem.gate_columns()},
@@ -61,7 +56,7 @@ void update(const Problem& problem, const Resources& resources) {
   add_job({}, 0, vector_fields, {}, vector_sums);
 
   Team team(resources.pool, threads_for<T>(cost, resources));
-  for (const Job& job : jobs) job.matmul.store(job.target, resources.settings, team, job.sums);
+  for (const Matmul<T>& job : jobs) job.run(resources.settings, team);
 }
 
 template void update<float>(const Problem&, const Resources&);

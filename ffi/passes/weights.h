@@ -26,39 +26,68 @@ void pack_transposed(const Kernels<T>& kernels, Matrix source, Index depth, Inde
   }
 }
 
+// The right-hand side of a product, [depth, gates * units], as part of an operand of the pass.
 struct WeightSource {
-  Matrix matrix;  // [depth, gates * units], or if transposed [units, depth]
+  Array array = Array::kKernel;
+  Index first_column = 0;
   Index depth = 0;
   Index units = 0;
   int gates = 1;
-  bool transposed = false;
+  bool transposed = false;  // The array holds it as [units, depth].
   Data bias = {};
 };
 
+// Which columns each slab has, and where they go in a row of its product.
 template <class T>
-class Weights {
+class Slabs {
  public:
-  Weights(const Kernels<T>& kernels, const WeightSource& source, Packing packing, const Plan& plan,
-          Scratch& scratch)
-      : kernels_(kernels),
-        source_(source),
-        packing_(packing),
-        slab_units_(plan.slab_units),
-        blocks_(ceil_div(source.depth, plan.depth_block)),
-        panel_stride_(padded_stride<T>(ceil_div(source.depth, blocks_) * kernels.panel_width)),
-        block_size_(source.gates * slab_units_ / kernels.panel_width * panel_stride_),
-        row_stride_(padded_stride<T>(source.gates * slab_units_)) {
-    if (packing == Packing::kAhead) packed_ = scratch.take<T>(slabs() * blocks_ * block_size_);
-    if (source.bias) bias_ = scratch.take<T>(slabs() * row_stride_);
-  }
-
   Index slabs() const { return ceil_div(source_.units, slab_units_); }
   Range units(Index slab) const {
     return {slab * slab_units_, smaller(slab_units_, source_.units - slab * slab_units_)};
   }
-
-  // What `multiply` needs: the stride of its result, and the size of its spare buffer.
   Index row_stride() const { return row_stride_; }
+
+ protected:
+  Slabs(const Settings& settings, const WeightSource& source, const Plan& plan)
+      : source_(source),
+        lanes_(settings.kernels<T>().lanes),
+        slab_units_(plan.slab_units),
+        row_stride_(padded_stride<T>(source.gates * slab_units_)) {}
+
+  Index gate_stride(Index slab) const { return round_up(units(slab).count, lanes_); }
+
+  // Where a gate of a slab begins: in the array, and in a vector of shape [slabs, row_stride].
+  Index first_column(Index slab, int gate) const {
+    return source_.first_column + gate * source_.units + units(slab).first;
+  }
+  Index place(Index slab, int gate) const { return slab * row_stride_ + gate * gate_stride(slab); }
+
+  WeightSource source_;
+  Index lanes_;
+  Index slab_units_;
+  Index row_stride_;
+};
+
+template <class T>
+class Weights : public Slabs<T> {
+ public:
+  static constexpr bool kQuantized = false;
+  using Slabs<T>::slabs, Slabs<T>::units;
+
+  Weights(const Problem& problem, const Settings& settings, const WeightSource& source,
+          Packing packing, const Plan& plan, Scratch& scratch)
+      : Slabs<T>(settings, source, plan),
+        kernels_(settings.kernels<T>()),
+        matrix_{problem.in[source.array], problem.columns_of(source.array)},
+        packing_(packing),
+        blocks_(ceil_div(source.depth, plan.depth_block)),
+        panel_stride_(padded_stride<T>(ceil_div(source.depth, blocks_) * kernels_.panel_width)),
+        block_size_(source.gates * plan.slab_units / kernels_.panel_width * panel_stride_) {
+    if (packing == Packing::kAhead) packed_ = scratch.take<T>(slabs() * blocks_ * block_size_);
+    if (source.bias) bias_ = scratch.take<T>(slabs() * row_stride_);
+  }
+
+  // The size of the buffer that `multiply` needs for itself.
   Index spare_size() const { return packing_ == Packing::kOnUse ? block_size_ : 0; }
 
   // Must be called once for each slab, before it is used.
@@ -66,17 +95,22 @@ class Weights {
     for (Index block = 0; packed_ && block < blocks_; ++block)
       pack(slab, block, packed(slab, block));
     for (int gate = 0; bias_ && gate < source_.gates; ++gate) {
-      kernels_.load(Matrix{source_.bias}.from(0, first_column(slab, gate)), 1, units(slab).count,
-                    bias_ + slab * row_stride_ + gate * gate_stride(slab), 0);
+      kernels_.load({source_.bias + first_column(slab, gate)}, 1, units(slab).count,
+                    bias_ + place(slab, gate), 0);
     }
+  }
+
+  // Brings rows into the form that `multiply` takes.
+  void stage(Matrix source, Index rows, T* target, Index stride) const {
+    kernels_.load(source, rows, source_.depth, target, stride);
   }
 
   // c = bias + a * slab. Of each row of a, the `spans` together make up the depth.
   void multiply(Index slab, const T* const* a, Index rows, std::span<const Range> spans, T* c,
                 T* spare) const {
     if (rows == 0) return;
-    const T* bias = bias_ ? bias_ + slab * row_stride_ : nullptr;
-    if (packing_ == Packing::kNever) return multiply_unpacked(slab, a, rows, bias, c);
+    const T* bias = bias_ ? bias_ + place(slab, 0) : nullptr;
+    if (packing_ == Packing::kNever) return multiply_unpacked(slab, a, rows, spans[0], bias, c);
 
     Product<T> product = {.a = a,
                           .rows = rows,
@@ -95,11 +129,10 @@ class Weights {
   }
 
  private:
+  using Slabs<T>::first_column, Slabs<T>::gate_stride, Slabs<T>::place;
+  using Slabs<T>::row_stride_, Slabs<T>::source_;
+
   Range depths(Index block) const { return Range{0, source_.depth}.part(block, blocks_); }
-  Index gate_stride(Index slab) const { return round_up(units(slab).count, kernels_.lanes); }
-  Index first_column(Index slab, int gate) const {
-    return gate * source_.units + units(slab).first;
-  }
   T* packed(Index slab, Index block) const {
     return packed_ + (slab * blocks_ + block) * block_size_;
   }
@@ -108,12 +141,12 @@ class Weights {
     const Range depth = depths(block), columns = units(slab);
     const Panels<T> panels = {target, panel_stride_};
     if (source_.transposed) {
-      return pack_transposed(kernels_, source_.matrix.from(columns.first, depth.first), depth.count,
-                             columns.count, panels);
+      const Matrix corner = matrix_.from(columns.first, source_.first_column + depth.first);
+      return pack_transposed(kernels_, corner, depth.count, columns.count, panels);
     }
     for (int gate = 0; gate < source_.gates; ++gate) {
-      kernels_.pack(source_.matrix.from(depth.first, first_column(slab, gate)), depth.count,
-                    columns.count, panels, gate * gate_stride(slab));
+      kernels_.pack(matrix_.from(depth.first, first_column(slab, gate)), depth.count, columns.count,
+                    panels, gate * gate_stride(slab));
     }
   }
 
@@ -130,29 +163,29 @@ class Weights {
     }
   }
 
-  void multiply_unpacked(Index slab, const T* const* a, Index rows, const T* bias, T* c) const {
+  void multiply_unpacked(Index slab, const T* const* a, Index rows, Range span, const T* bias,
+                         T* c) const {
     const Index width = source_.gates * gate_stride(slab);
     for (Index row = 0; row < rows; ++row) {
       bias ? std::copy_n(bias, width, c + row * row_stride_)
            : std::fill_n(c + row * row_stride_, width, T{0});
     }
     // Gates that are adjacent both in the source and in c make one long run, which streams best.
-    const int run = gate_stride(slab) == source_.units ? source_.gates : 1;
+    const bool adjacent = slabs() == 1 && gate_stride(slab) == source_.units;
+    const int run = adjacent ? source_.gates : 1;
     for (int gate = 0; gate < source_.gates; gate += run) {
-      kernels_.multiply_unpacked(
-          a, rows, source_.depth, source_.matrix.from(0, first_column(slab, gate)),
-          run * units(slab).count, c + gate * gate_stride(slab), row_stride_);
+      kernels_.multiply_unpacked(a, rows, span, matrix_.from(0, first_column(slab, gate)),
+                                 run * units(slab).count, c + gate * gate_stride(slab),
+                                 row_stride_);
     }
   }
 
   const Kernels<T>& kernels_;
-  WeightSource source_;
+  Matrix matrix_;
   Packing packing_;
-  Index slab_units_;
   Index blocks_;
   Index panel_stride_;
   Index block_size_;
-  Index row_stride_;
   T* packed_ = nullptr;  // [slabs, blocks, block_size]
   T* bias_ = nullptr;    // [slabs, row_stride]
 };

@@ -1,0 +1,82 @@
+// The int8 counterpart of Weights. The matrix is read where it lies; only the vectors that turn its
+// sums back into floats are copied, slab by slab.
+
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "core/quantized.h"
+#include "passes/weights.h"
+
+namespace jaxrnn {
+
+class QuantizedWeights : public Slabs<float> {
+ public:
+  static constexpr bool kQuantized = true;
+
+  QuantizedWeights(const Problem& problem, const Settings& settings, const WeightSource& source,
+                   Packing, const Plan& plan, Scratch& scratch)
+      : Slabs(settings, source, plan),
+        kernels_(settings.isa->int8),
+        quads_(ceil_div(source.depth, kQuadDepth)),
+        values_(problem.in[source.array].as<std::int8_t>()),
+        all_scales_(problem.in[scales_of(source.array)].as<float>()),
+        all_sums_(problem.in[sums_of(source.array)].as<std::int32_t>()),
+        fixed_(problem.in[Array::kDataQuantization].as<float>()),
+        scales_(scratch.take_zeros<float>(slabs() * row_stride())),
+        bias_(scratch.take_zeros<float>(slabs() * row_stride())),
+        sums_(scratch.take_zeros<std::int32_t>(slabs() * row_stride())) {}
+
+  Index spare_size() const { return 0; }
+
+  void prepare(Index slab) const {
+    for (int gate = 0; gate < source_.gates; ++gate) {
+      const Index from = first_column(slab, gate), to = place(slab, gate),
+                  count = units(slab).count;
+      std::copy_n(all_scales_ + from, count, scales_ + to);
+      std::copy_n(all_sums_ + from, count, sums_ + to);
+      if (source_.bias) std::copy_n(source_.bias.as<float>() + from, count, bias_ + to);
+    }
+  }
+
+  // Quantises rows for `multiply`. A row needs no more room than it would as padded floats.
+  void stage(Matrix source, Index rows, float* target, Index stride) const {
+    for (Index i = 0; i < rows; ++i) {
+      kernels_.quantize_row(source.row(i).as<float>(), source_.depth, fixed_, target + i * stride);
+    }
+  }
+
+  // The rows of `a` come from `stage`, and are used whole.
+  void multiply(Index slab, const float* const* a, Index rows, std::span<const Range>, float* c,
+                float*) const {
+    const Index gate_bytes = quantized_offset(round_up(source_.units, kQuadColumns), quads_);
+    const std::int8_t* b = values_ + quantized_offset(units(slab).first, quads_);
+    for (int gate = 0; gate < source_.gates; ++gate) {
+      kernels_.multiply({.a = a,
+                         .rows = rows,
+                         .quads = quads_,
+                         .b = b + (source_.first_column / source_.units + gate) * gate_bytes,
+                         .columns = gate_stride(slab),
+                         .scales = scales_ + place(slab, gate),
+                         .column_sums = sums_ + place(slab, gate),
+                         .bias = bias_ + place(slab, gate),
+                         .c = c + gate * gate_stride(slab),
+                         .c_stride = row_stride()});
+    }
+  }
+
+ private:
+  const IntegerKernels& kernels_;
+  Index quads_;
+  const std::int8_t* values_;
+  const float* all_scales_;
+  const std::int32_t* all_sums_;
+  const float* fixed_;
+  // Each [slabs, row_stride].
+  float* scales_;
+  float* bias_;
+  std::int32_t* sums_;
+};
+
+}  // namespace jaxrnn
