@@ -1,6 +1,7 @@
 """Fused recurrent layers for JAX."""
 
 from jaxrnn import convert
+from jaxrnn._int8.quantize import quantize
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.dense import Dense
@@ -17,4 +18,5 @@ __all__ = [
     "convert",
     "export_checks",
     "info",
+    "quantize",
 ]

@@ -14,6 +14,8 @@ from jaxrnn._layers.layer import STATIC, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 
+_QUANTIZE_WHOLE = "For uint8 output, pass the whole composite to quantize."
+
 
 def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
     if not isinstance(layer, RecurrentLayer):
@@ -136,6 +138,12 @@ class Bidirectional(RecurrentLayer):
         return self._split_carry(carry, 2, "a tuple (forward, backward)")
 
     def _merged(self, forward: jax.Array, backward: jax.Array) -> jax.Array:
+        in_bytes = [y.dtype == jnp.uint8 for y in (forward, backward)]
+        if any(in_bytes) and not (all(in_bytes) and self.merge == "concat"):
+            raise TypeError(
+                f"Bidirectional: merge={self.merge!r} cannot join {forward.dtype} and "
+                f"{backward.dtype} outputs. {_QUANTIZE_WHOLE}"
+            )
         if self.merge == "sum":
             return forward + backward
         return jnp.concatenate([forward, backward], axis=-1)
@@ -238,6 +246,11 @@ class Stack(RecurrentLayer):
                     raise ValueError(
                         f"Stack: layers[{i}] expects {layer.input_size} features, but "
                         f"layers[{i - 1}] gives {x.shape[-1]}."
+                    )
+                if x.dtype == jnp.uint8:
+                    raise TypeError(
+                        f"Stack: only the top layer may give uint8, but layers[{i - 1}] does. "
+                        f"{_QUANTIZE_WHOLE}"
                     )
                 x = self._drop(x, next(keys))
             carries[i], x = layer._apply(x, carries[i], steps, next(keys))

@@ -18,8 +18,17 @@ from jaxrnn._plain.cell import Cell
 from jaxrnn._plain.simple import DenseCell
 
 
+class DenseLayer(WeightedLayer):
+    """A layer whose cell has no state."""
+
+    def __call__(self, x: ArrayLike, *, implementation: str | None = None) -> jax.Array:
+        """Maps x [..., C] to y [..., K]. `implementation` is as for the recurrent layers."""
+        checks.check_implementation(self._name, implementation)
+        return _run(self, checks.as_array(self._name, "x", x), implementation)
+
+
 @pytree
-class Dense(WeightedLayer):
+class Dense(DenseLayer):
     """y = activation(xW + b), with the bias and activation fused into the product.
 
     Attributes:
@@ -60,11 +69,6 @@ class Dense(WeightedLayer):
         weights = initial_weights("Dense", key, DenseCell(input_size, output_size), dtype, use_bias)
         return cls(**weights, activation=activation, negative_slope=negative_slope)
 
-    def __call__(self, x: ArrayLike, *, implementation: str | None = None) -> jax.Array:
-        """Maps x [..., C] to y [..., K]. `implementation` is as for the recurrent layers."""
-        checks.check_implementation(self._name, implementation)
-        return _run(self, checks.as_array(self._name, "x", x), implementation)
-
     @property
     def _cell(self) -> Cell:
         activation = Activation(self.activation, self.negative_slope)
@@ -72,7 +76,7 @@ class Dense(WeightedLayer):
 
 
 @functools.partial(jax.jit, static_argnames="implementation")
-def _run(layer: Dense, x: jax.Array, implementation: str | None) -> jax.Array:
+def _run(layer: DenseLayer, x: jax.Array, implementation: str | None) -> jax.Array:
     if x.ndim < 1:
         raise ValueError(f"{layer._name}: x must be [..., C], got shape {x.shape}.")
     weights = layer._checked_weights()

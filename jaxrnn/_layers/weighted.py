@@ -63,8 +63,11 @@ class WeightedLayer(Layer):
                 )
         return weights
 
-    def _check_input(self, x: jax.Array) -> None:
+    def _check_input_type(self, x: jax.Array) -> None:
         checks.check_input_type(self._name, x)
+
+    def _check_input(self, x: jax.Array) -> None:
+        self._check_input_type(x)
         kernel_shape = self._matrix_shape("kernel")
         if x.shape[-1] != kernel_shape[0]:
             hint = ""
@@ -123,8 +126,11 @@ class CellLayer(WeightedLayer, RecurrentLayer):
                     f"{self._name}: carry {name} must be an array, got a tuple of {len(part)}."
                 )
             if part is not None:
-                state[name] = checks.as_float_array(self._name, f"carry {name}", part)
+                state[name] = self._checked_state(name, part)
         return state
+
+    def _checked_state(self, name: str, part: Any) -> jax.Array:
+        return checks.as_float_array(self._name, f"carry {name}", part)
 
     def _carry_from(self, state: Arrays) -> Carry:
         parts = tuple(state[name] for name in self._cell.state_sizes)

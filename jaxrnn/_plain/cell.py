@@ -72,6 +72,10 @@ class Cell(abc.ABC):
     def field_sizes(self) -> dict[str, int]:
         """The fields of a record, in their order on the tape."""
 
+    def read_weights(self, arrays: Arrays) -> Arrays:
+        """The weights as `forward` takes them. It uses a matrix only in `@` and to take columns."""
+        return arrays
+
     @abc.abstractmethod
     def forward(self, w: Arrays, a: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
         """Returns the new state and the step's record."""

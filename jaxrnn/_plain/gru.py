@@ -64,7 +64,7 @@ class ClassicGruCell(Cell):
 
     def _split(self, columns: jax.Array) -> list[jax.Array]:
         """The columns of the two gates, and those of the candidate."""
-        return jnp.split(columns, [2 * self.hidden_size], axis=-1)
+        return [columns[..., : 2 * self.hidden_size], columns[..., 2 * self.hidden_size :]]
 
     def forward(self, w: Arrays, a: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
         h = state["h"]

@@ -83,7 +83,7 @@ def _as_pass(body: Pass) -> Pass:
             }
 
         arrays = {
-            name: array if name == "control" else array.astype(problem.dtype_of("tape"))
+            name: array if array.dtype.kind in "iu" else array.astype(problem.dtype_of("tape"))
             for name, array in moved(operands, operands, -2, 0).items()
         }
         arrays = moved(body(problem, arrays, results), results, 0, -2)
@@ -107,6 +107,7 @@ def _as_pass(body: Pass) -> Pass:
 def forward(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arrays:
     """FWD: from x, the state and the weights to y, the final state and, if wanted, the tape."""
     cell, control = problem.cell, arrays.get("control")
+    arrays = cell.read_weights(arrays)
     a = _where_run(control, arrays["x"]) @ arrays["kernel"]
     if "bias" in arrays:
         a += jnp.broadcast_to(arrays["bias"], a.shape)

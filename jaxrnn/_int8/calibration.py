@@ -1,0 +1,87 @@
+"""Finding a fixed scale and shift, by running the float layer on examples."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrnn._int8.data import Code
+from jaxrnn._layers import checks
+from jaxrnn._layers.dense import Dense
+from jaxrnn._layers.layer import pytree
+from jaxrnn._layers.recurrent import Carry, RecurrentLayer
+from jaxrnn._layers.steps import Steps
+from jaxrnn._layers.weighted import CellLayer
+from jaxrnn._plain.problem import RUN
+
+
+def _extremes(*arrays: jax.Array) -> jax.Array:
+    """[lowest, highest] over all the arrays and zero."""
+    values = jnp.concatenate([array.astype(jnp.float32).ravel() for array in arrays])
+    return jnp.stack([values.min(initial=0), values.max(initial=0)])
+
+
+@pytree
+class _Probe(RecurrentLayer):
+    """Runs a layer, and returns the extremes of what it multiplies in place of its carry."""
+
+    layer: CellLayer
+
+    @property
+    def input_size(self) -> int:
+        return self.layer.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self.layer.output_size
+
+    def _apply(
+        self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
+    ) -> tuple[Carry, jax.Array]:
+        _, y = self.layer._apply(x, carry, steps, key)
+        if steps.control is not None:
+            runs = (steps.control & RUN) != 0
+            x = jnp.where(runs if steps.time_major else jnp.moveaxis(runs, 0, -2), x, 0)
+        seen = [x, y, self.layer._state_from(carry).get("h", jnp.zeros(0))]
+        if "projection" in self.layer._cell.weight_shapes:
+            seen.append(jnp.array([-1, 1]))  # The bounds of h before it is projected.
+        return _extremes(*seen), y
+
+
+def _calls(calibration: Any) -> Iterator[Mapping[str, Any]]:
+    """The arguments of each call. Nested lists of numbers are one array."""
+    is_one = hasattr(calibration, "shape") or isinstance(calibration, Mapping | str)
+    if isinstance(calibration, list | tuple):
+        is_one = any(isinstance(item, list | int | float) for item in calibration)
+    for batch in calibration if isinstance(calibration, Iterable) and not is_one else [calibration]:
+        arguments = dict(batch) if isinstance(batch, Mapping) else {"x": batch}
+        if "x" not in arguments:
+            raise ValueError(f"quantize: a calibration dict must have 'x', got {list(arguments)}.")
+        yield arguments | {"x": checks.as_float_array("quantize", "calibration", arguments["x"])}
+
+
+def calibrate(layer: Any, calibration: Any, covers_output: bool) -> Code:
+    """The code that spans every x and h inside `layer` and, if `covers_output`, its y."""
+
+    def is_cell(node: Any) -> bool:
+        return isinstance(node, CellLayer)
+
+    found = []
+    for arguments in _calls(calibration):
+        if isinstance(layer, Dense):
+            seen, y = arguments["x"], layer(**arguments)
+        else:
+            seen, y = jax.tree.map(_Probe, layer, is_leaf=is_cell)(**arguments)
+        if y.size:
+            found.append(_extremes(*jax.tree.leaves(seen), *[y] * covers_output))
+    if not found:
+        raise ValueError("quantize: calibration must hold at least one input, got none.")
+    low, high = _extremes(*found)
+    if not isinstance(low, jax.core.Tracer) and not 0 < float(high - low) < np.inf:
+        raise ValueError(
+            "quantize: calibration must give finite x and h that are not all zero, got values from "
+            f"{low} to {high}. If padding holds NaN, pass {{'x': x, 'lengths': lengths}}."
+        )
+    return Code.spanning(low, high)
