@@ -20,6 +20,16 @@ seeds = st.integers(0, 2**32 - 1)
 both_implementations = pytest.mark.parametrize("implementation", ["ffi", "xla"])
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """These programs are tiny and run a few times: optimising them would take most of the time."""
+    flag = "jax_disable_most_optimizations"
+    before = jax.config.read(flag)
+    jax.config.update(flag, True)
+    yield
+    jax.config.update(flag, before)
+
+
 def generator(seed, *labels):
     return np.random.default_rng([seed, *"".join(labels).encode()])
 
