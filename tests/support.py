@@ -33,8 +33,8 @@ CELLS = tuple(name for name in _VARIANTS if name not in DENSES)
 CELL_KINDS = (*(name for name in CELLS if not name.startswith("rnn")), "rnn_tanh")
 """Every recurrent cell, with one activation: for tests in which that makes no difference."""
 
-TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
-"""Relative error in norm: about 100 ε for the wide types, 2 ε for the half types."""
+TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1e-2}
+"""Relative error in norm: about 100 ε for float32, 1 to 2 ε for the half types."""
 
 
 def random_like(tree, seed=0, scale=lambda shape: 1.0):

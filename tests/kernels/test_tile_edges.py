@@ -80,6 +80,11 @@ def test_ragged_batch_larger_than_a_row_block(cell):
     check_on_every_isa(cell, (200, 5, 19, 7), "float32", reverse=True, **options)
 
 
+@pytest.mark.parametrize("cell", CELLS)
+def test_streaming_sizes_that_are_not_packed(cell):
+    check_on_every_isa(cell, (2, 7, 21, 2), "float32")
+
+
 def test_dense_result_larger_than_a_block():
     check_on_every_isa("dense_tanh", (260, 1030, 1025, 2), "float32")
 
