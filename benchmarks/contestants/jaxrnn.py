@@ -13,7 +13,11 @@ from benchmarks.contestants.jitted import jitted_entry
 
 
 def version() -> str:
-    return f"{metadata.version('jaxrnn')} on JAX {jax.__version__}"
+    try:
+        release = metadata.version("jaxrnn")
+    except metadata.PackageNotFoundError:
+        release = "built in the checkout"
+    return f"{release} on JAX {jax.__version__}"
 
 
 def make_layer(cell: str, weights: Arrays) -> Any:
