@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,6 +42,17 @@ def _load_extension() -> Any:
         ) from error
 
 
+def _load_cuda_handlers() -> dict[str, Any]:
+    """Those of the optional extension. Its absence or failure must not stand in the CPU's way."""
+    try:
+        return importlib.import_module("jaxrnn._cuda").handlers()
+    except ModuleNotFoundError:
+        return {}
+    except ImportError as error:
+        warnings.warn(f"jaxrnn's CUDA kernels cannot be loaded: {error}", stacklevel=2)
+        return {}
+
+
 def target(name: str) -> str:
     """The name under which XLA knows a handler."""
     return f"jaxrnn_{name}_v{_TARGET_VERSION}"
@@ -64,9 +76,11 @@ def _apply_environment() -> None:
 _check_jaxlib(jaxlib.__version__)
 _native = _load_extension()
 _apply_environment()
-for _name, _handler in _native.handlers().items():
-    jax.ffi.register_ffi_target(target(_name), _handler, platform="cpu")
-    jax.ffi.register_ffi_target_as_batch_partitionable(target(_name))
+cuda_handlers = _load_cuda_handlers()
+for _platform, _handlers in [("cpu", _native.handlers()), ("CUDA", cuda_handlers)]:
+    for _name, _handler in _handlers.items():
+        jax.ffi.register_ffi_target(target(_name), _handler, platform=_platform)
+        jax.ffi.register_ffi_target_as_batch_partitionable(target(_name))
 
 
 @contextlib.contextmanager
@@ -118,7 +132,7 @@ def info() -> dict[str, Any]:
         "isa": _native.current_settings().isa,
         "available_isas": _native.available_isas(),
         "threads": _probe(measure=False)[0],
-        "cuda": False,
+        "cuda": bool(cuda_handlers),
     }
 
 
@@ -134,4 +148,4 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
         (5, 8)
     """
     check = jax.export.DisabledSafetyCheck.custom_call
-    return [check(target(name)) for name in _native.handlers() if name != "probe"]
+    return [check(target(name)) for name in _native.handlers() | cuda_handlers if name != "probe"]

@@ -9,7 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxrnn import _runtime
-from jaxrnn._ops import partition, shapes
+from jaxrnn._ops import cuda, partition, shapes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
 
@@ -35,7 +35,7 @@ def call_kernel(
         operands=tuple(operands),
         results=results,
         target=target,
-        divisible=layout.shards > 1,
+        divisible=layout.is_cut,
     )
     return {name: layout.restore(name, array) for name, array in zip(results, outputs, strict=True)}
 
@@ -49,6 +49,10 @@ def _to_custom_call(
     target: str,
     divisible: bool,
 ) -> Any:
+    wanted = len(results)
+    if target.startswith(cuda.PREFIX):
+        scratch = cuda.scratch_aval(target, problem, dict(zip(operands, ctx.avals_in, strict=True)))
+        ctx, results = ctx.replace(avals_out=[*ctx.avals_out, scratch]), (*results, "scratch")
     in_place = "tape" in operands and "tape" in results
     rule = jax.ffi.ffi_lowering(
         _runtime.target(target),
@@ -69,7 +73,7 @@ def _to_custom_call(
         negative_slope=np.float64(cell.activation.negative_slope),
         reverse=problem.reverse,
         time_major=problem.time_major,
-    )
+    )[:wanted]
 
 
 # `jax.ffi.ffi_call` would do, if it could put attributes on the operation.

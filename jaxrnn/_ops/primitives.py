@@ -12,7 +12,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxrnn._ops import lowering, partition, shapes, sharding, vmap
+from jaxrnn import _runtime
+from jaxrnn._ops import cuda, lowering, partition, shapes, sharding, vmap
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
@@ -75,6 +76,20 @@ def to_kernels(target: str, ctx: mlir.LoweringRuleContext, *values: Any, **param
     return mlir.lower_fun(functools.partial(run_flat, call))(ctx, *values, **params)
 
 
+def to_cuda(
+    target: str, plain: Any, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any
+) -> Any:
+    """The CUDA kernels have not yet run on a GPU, so only a call that insists gets them."""
+    if not params["problem"].kernels_only:
+        return lowering.to_plain_jax(plain, ctx, *values, **params)
+    if not _runtime.cuda_handlers:
+        raise ValueError(
+            "implementation='ffi' insists on kernels, and those for cuda are not installed. "
+            "Install jaxrnn with `-C cmake.define.JAXRNN_CUDA=ON`, or pass implementation=None."
+        )
+    return to_kernels(cuda.PREFIX + target, ctx, *values, **params)
+
+
 def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = False) -> Primitive:
     """Makes the primitive of a pass, which the kernels know as `target`."""
     primitive = Primitive(name)
@@ -87,6 +102,8 @@ def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = Fals
     ad.primitive_jvps[primitive] = functools.partial(jvp_of, plain_flat)
     mlir.register_lowering(primitive, functools.partial(lowering.to_plain_jax, plain_flat))
     mlir.register_lowering(primitive, functools.partial(to_kernels, target), platform="cpu")
+    on_cuda = functools.partial(to_cuda, target, plain_flat)
+    mlir.register_lowering(primitive, on_cuda, platform="cuda")
     return primitive
 
 
