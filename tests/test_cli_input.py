@@ -95,6 +95,7 @@ def test_a_bad_file_is_refused_before_anything_runs(capsys, tmp_path, data, mess
         ("bench --activation relu", "needs --cell rnn or dense, got lstm"),
         ("bench --weight-scale per_tensor", "needs an 8-bit --dtype"),
         ("bench --dtype int8 --pass bwd", "is for inference, got --pass bwd"),
+        ("bench --dtype int8 sic1slc65537", "at most 65536 rows"),
         ("bench --cell dense -L 2", "one layer"),
         ("bench --cell dense --direction sum", "no direction"),
         ("bench -L 1001", "at most 1000 layers"),

@@ -6,6 +6,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrnn._int8.matrix import DEEPEST
 from jaxrnn._plain.activations import Activation
 from jaxrnn._plain.cell import Cell
 from jaxrnn._plain.gru import ClassicGruCell, GruCell
@@ -20,7 +21,7 @@ FLOAT_TYPES = ("float32", "float64", "bfloat16", "float16")
 FIXED_SCALE_TYPES = ("u8u8u8u8", "u8u8u8f32", "f32u8f32u8", "f32u8f32f32")
 """oneDNN's configurations: the types of the initial h, x, the final h and y."""
 TYPES = (*FLOAT_TYPES, "int8", *FIXED_SCALE_TYPES)
-MATRICES = ("kernel", "recurrent_kernel", "projection")
+_MATRICES = ("kernel", "recurrent_kernel", "projection")
 
 MAX_SIZE = 2**31 - 1
 MAX_LAYERS = 1000
@@ -81,6 +82,8 @@ class Case:
                 f"{sizes}: dic differs from dhc, which takes an LSTM's projection, "
                 f"but --cell is {self.cell}."
             )
+        if self.is_quantized and max(rows for rows, _ in self._matrix_shapes) > DEEPEST:
+            raise UsageError(f"{sizes}: an int8 matrix may have at most {DEEPEST} rows.")
 
     @property
     def is_quantized(self) -> bool:
@@ -112,14 +115,19 @@ class Case:
         if self.cell.endswith("lstm"):
             peephole = self.cell == "peephole_lstm"
             return LstmCell(input_size, size, peephole, self.sizes.projection_size)
-        form = {"gru": GruCell, "classic_gru": ClassicGruCell, "rnn": SimpleCell}
-        activation = Activation(self.activation) if self.activation else Activation()
-        return form.get(self.cell, DenseCell)(input_size, size, activation=activation)
+        if self.cell.endswith("gru"):
+            return (GruCell if self.cell == "gru" else ClassicGruCell)(input_size, size)
+        form = SimpleCell if self.cell == "rnn" else DenseCell
+        return form(input_size, size, activation=Activation(str(self.activation)))
+
+    @property
+    def _matrix_shapes(self) -> list[tuple[int, ...]]:
+        weights = [item for cell in self.cells for item in cell.weight_shapes.items()]
+        return [shape for name, shape in weights if name in _MATRICES] * len(self.directions)
 
     @property
     def _matrix_elements(self) -> int:
-        shapes = [cell.weight_shapes.get(name, (0,)) for cell in self.cells for name in MATRICES]
-        return len(self.directions) * sum(map(math.prod, shapes))
+        return sum(map(math.prod, self._matrix_shapes))
 
     def flops(self, pass_name: str) -> int:
         """FWD, BWD and UPD each do one multiply-add per matrix element, row and step."""

@@ -95,7 +95,8 @@ class Network(NamedTuple):
         return Results(outputs, tapes, {})
 
     def _forward(self, operands: Operands, saves: bool) -> Results:
-        outputs, tapes, inputs, tops = {}, {}, {}, []
+        outputs: Arrays = {}
+        tapes, inputs, tops = {}, {}, []
         for stack in self.stacks:
             x = operands.x
             for i, (place, problem) in enumerate(stack.items()):
@@ -113,7 +114,8 @@ class Network(NamedTuple):
         return Results(outputs, tapes, inputs)
 
     def _backward(self, operands: Operands, tapes: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, new_tapes, bottoms = {}, {}, []
+        outputs: Arrays = {}
+        new_tapes, bottoms = {}, []
         concat = self.case.direction == "concat"
         tops = jnp.split(operands.dy, 2, -1) if concat else [operands.dy] * len(self.stacks)
         for stack, dy in zip(self.stacks, tops, strict=True):
@@ -129,7 +131,7 @@ class Network(NamedTuple):
         return outputs, new_tapes
 
     def _update(self, operands: Operands, tapes: Arrays) -> Arrays:
-        outputs = {}
+        outputs: Arrays = {}
         for place, problem in self.layers():
             given = {"x": operands.inputs.get(place, operands.x), "tape": tapes[place].squeeze(0)}
             results = self.run_upd(problem, given, tuple(problem.cell.weight_shapes))
