@@ -38,7 +38,9 @@ class Linen:
         return getattr(self.ours, name)(K, *sizes, **options)
 
     def model(self, module, x=X, **options):
-        params = module.init(jax.random.key(1), x, **options)["params"]
+        # Unlike `init`, this does not compile the model.
+        shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
+        params = module.lazy_init(jax.random.key(1), shape, **options)["params"]
         return Model(params, lambda params, *a, **k: module.apply({"params": params}, *a, **k))
 
 
