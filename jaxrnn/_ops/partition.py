@@ -1,14 +1,15 @@
 """Automatic meshes: making a custom call something that XLA can spread over devices.
 
 Left alone, XLA gathers a custom call's operands and runs all of it on every device. What it can
-split is a leading axis that all operands and results have: the handlers' group axis. So one axis
-is cut into a shard for each device, and the shards become the outermost groups.
+split is a leading axis that all operands and results have: the handlers' group axis. So the rows
+are cut into a shard for each device, and the shards become the outermost groups.
 
 Shardings are chosen after lowering, so which axis to cut is a guess. A wrong one costs
 communication, never correctness.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,58 +35,75 @@ class Layout(NamedTuple):
 
     problem: Problem
     sizes: Axes
-    shards: int
-    cut: int
-    """The axis that is cut into shards, numbered as by `Axes.numbered`."""
+    cuts: tuple[int, ...]
+    """Into how many pieces each group and batch axis is cut."""
 
     @classmethod
     def choose(cls, problem: Problem, sizes: Axes, devices: int) -> "Layout":
-        """Cuts the outermost of the group and batch axes that give the most shards."""
+        """Cuts the outermost axis that gives every device a shard, or else several axes."""
         whole = sizes.groups + sizes.batch
-        if not whole or any(jax.export.is_symbolic_dim(n) or n == 0 for n in (*whole, sizes.time)):
-            return cls(problem, sizes, 1, 0)
-        counts = [math.gcd(size, devices) for size in whole]
-        return cls(problem, sizes, max(counts), counts.index(max(counts)))
+        if any(jax.export.is_symbolic_dim(n) or n == 0 for n in (*whole, sizes.time)):
+            return cls(problem, sizes, (1,) * len(whole))
+        first = next((i for i, size in enumerate(whole) if size % devices == 0), 0)
+        cuts = [1] * first
+        for size in whole[first:]:
+            cuts.append(math.gcd(size, devices // math.prod(cuts)))
+        return cls(problem, sizes, tuple(cuts))
 
     @property
-    def flat_sizes(self) -> Axes:
-        groups, rows = math.prod(self.sizes.groups), math.prod(self.sizes.batch)
-        if self.cut >= len(self.sizes.groups):
-            groups, rows = groups * self.shards, rows // self.shards
-        return Axes((groups,), self.sizes.time, (rows,))
+    def is_cut(self) -> bool:
+        return math.prod(self.cuts) > 1
 
-    def _cut_position(self, name: str) -> int | None:
-        """Where the array called `name` has the axis that is cut. Weights have no batch axis."""
+    @property
+    def _flat_sizes(self) -> Axes:
+        row_shards = math.prod(self.cuts[len(self.sizes.groups) :])
+        groups, rows = math.prod(self.sizes.groups), math.prod(self.sizes.batch)
+        return Axes((groups * row_shards,), self.sizes.time, (rows // row_shards,))
+
+    def _pieces(self, name: str) -> tuple[list[int], list[int]]:
+        """For each leading axis of an array, the number of pieces and their size.
+
+        A weight counts as having batch axes too, with a copy for each piece.
+        """
         numbers = self.sizes.numbered().leading(self.problem, name)
-        return numbers.index(self.cut) if self.cut in numbers else None
+        counts = [1 if number is None else self.cuts[number] for number in numbers]
+        leading = self.sizes.leading(self.problem, name)
+        sizes = [size // count for size, count in zip(leading, counts, strict=True)]
+        copies = self.cuts[len(counts) :] if self.problem.is_weight(name) else ()
+        return [*counts, *copies], sizes + [1] * len(copies)
 
     def flatten(self, name: str, array: jax.Array) -> jax.Array:
         """An operand as the handler takes it."""
         leading = self.sizes.leading(self.problem, name)
         own = array.shape[len(leading) :]
-        is_shared = self.problem.is_weight(name) and array.size == math.prod(own)
-        if is_shared and self.shards == 1:
+        if self.problem.is_weight(name) and array.size == math.prod(own) and not self.is_cut:
             return array.reshape(1, *own)
         array = jnp.broadcast_to(array, leading + own)
-        if self.shards > 1:
-            if (at := self._cut_position(name)) is None:
-                array = jax.lax.broadcast(array, (self.shards,))
-            else:
-                array = array.reshape(*leading[:at], self.shards, -1, *array.shape[at + 1 :])
-                array = jnp.moveaxis(array, at, 0)
-        return array.reshape(self.flat_sizes.leading(self.problem, name) + own)
+        if self.is_cut:
+            counts, sizes = self._pieces(name)
+            rank, blocks = len(counts), _interleave(counts, sizes)
+            array = jnp.expand_dims(array, range(len(leading), rank))
+            array = jnp.broadcast_to(array, (*map(operator.mul, counts, sizes), *own))
+            array = jnp.moveaxis(array.reshape(blocks + own), range(0, 2 * rank, 2), range(rank))
+        return array.reshape(self._flat_sizes.leading(self.problem, name) + own)
 
     def restore(self, name: str, array: jax.Array) -> jax.Array:
         """A handler's result as the pass returns it."""
-        own = array.shape[len(self.flat_sizes.leading(self.problem, name)) :]
-        shape = self.sizes.leading(self.problem, name) + own
-        if self.shards == 1:
-            return array.reshape(shape)
-        if (at := self._cut_position(name)) is None:
-            # A weight's gradient from each shard of the rows: this sum becomes the all-reduce.
-            return array.reshape(self.shards, *shape).sum(0)
-        array = array.reshape(self.shards, *shape[:at], -1, *shape[at + 1 :])
-        return jnp.moveaxis(array, 0, at).reshape(shape)
+        leading = self.sizes.leading(self.problem, name)
+        own = array.shape[len(self._flat_sizes.leading(self.problem, name)) :]
+        if self.is_cut:
+            counts, sizes = self._pieces(name)
+            rank = len(counts)
+            array = array.reshape(*counts, *sizes, *own)
+            array = jnp.moveaxis(array, range(rank), range(0, 2 * rank, 2))
+            # Each copy of a weight has its own gradient. Their sum becomes the all-reduce.
+            if rank > len(leading):
+                array = array.sum(range(2 * len(leading), 2 * rank))
+        return array.reshape(leading + own)
+
+
+def _interleave(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
+    return tuple(value for pair in zip(first, second, strict=True) for value in pair)
 
 
 def split_attributes(ctx: mlir.LoweringRuleContext) -> dict[str, mlir.ir.Attribute]:

@@ -7,6 +7,7 @@ passes ever see a sharded type. partition.py deals with automatic meshes.
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ def run_on_shards(
     Any operand may have size 1 along a group or batch axis. It is repeated on each device, so that
     its gradient is summed there too instead of being gathered.
     """
-    local = functools.partial(_run_locally, run, problem, results)
+    local: Callable[[Arrays], Arrays] = functools.partial(_run_locally, run, problem, results)
     shardings = {name: jax.typeof(array).sharding for name, array in operands.items()}
     mesh = next((sharding.mesh for sharding in shardings.values() if any(sharding.spec)), None)
     if mesh is None:
@@ -52,9 +53,11 @@ def run_on_shards(
         if not placed:
             return local(operands)
         names = {name for part in placed.values() for name in part}
-        return jax.shard_map(local, in_specs=(in_specs,), out_specs=out_specs, axis_names=names)(
-            operands
-        )
+        if mesh.manual_axes:
+            # JAX cannot carry saved values out of a `shard_map` inside another: save none.
+            local = jax.checkpoint(local)
+        mapped = jax.shard_map(local, in_specs=(in_specs,), out_specs=out_specs, axis_names=names)
+        return mapped(operands)
 
 
 def _mesh_axes(

@@ -1,5 +1,6 @@
 """FWD, BWD and UPD as scans and einsums, for any cell. problem.py describes the arrays."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable
@@ -48,7 +49,10 @@ def _walk(
             state = cross_boundary(control, state)
         return state, _where_run(control, outputs)
 
-    return jax.lax.scan(visit, state, (inputs, control), reverse=reverse)
+    # Under `jax.disable_jit` a scan is a Python loop, which has no outputs to stack if T is 0.
+    is_empty = jax.tree.leaves(inputs)[0].shape[0] == 0
+    with jax.disable_jit(False) if is_empty else contextlib.nullcontext():
+        return jax.lax.scan(visit, state, (inputs, control), reverse=reverse)
 
 
 def _initial_state(cell: Cell, arrays: Arrays, sequence: jax.Array) -> Arrays:
