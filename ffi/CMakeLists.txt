@@ -16,3 +16,8 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cc xla/decode.
 target_include_directories(_native SYSTEM PRIVATE ${jaxlib_dir}/include)
 target_link_libraries(_native PRIVATE jaxrnn_passes)
 install(TARGETS _native LIBRARY DESTINATION jaxrnn)
+
+option(JAXRNN_CUDA "Build the CUDA kernels too" OFF)
+if(JAXRNN_CUDA)
+  include(cuda/cuda.cmake)
+endif()

@@ -1,0 +1,32 @@
+// The three passes, on any device that device.h describes. They know nothing of XLA or Python.
+
+#pragma once
+
+#include "cells/all.h"
+#include "cuda/backward.h"
+#include "cuda/forward.h"
+#include "cuda/update.h"
+
+namespace jaxrnn::cuda {
+
+template <class T, class Device, class... Cells>
+void run_job(Pass pass, const Job<T, Device>& job, CellList<Cells...>) {
+  using Walk = void (*)(const Job<T, Device>&);
+  const Walk forwards[] = {forward<Cells, T, Device>...};
+  const Walk backwards[] = {backward<Cells, T, Device>...};
+  if (pass == Pass::kUpdate) return update(job);
+  (pass == Pass::kForward ? forwards : backwards)[job.problem.cell_index](job);
+}
+
+// Runs `pass` on every group, and writes every element of every result.
+template <class Device>
+void run_pass(Pass pass, const Groups& groups, Device& device) {
+  if (groups.count == 0) return;
+  if (groups.first.dtype == DType::kF64) {
+    run_job(pass, Job<double, Device>(pass, groups, device), AllCells());
+  } else {
+    run_job(pass, Job<float, Device>(pass, groups, device), AllCells());
+  }
+}
+
+}  // namespace jaxrnn::cuda
