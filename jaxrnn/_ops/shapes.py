@@ -62,7 +62,7 @@ def result_shape(problem: Problem, sizes: Axes, name: str) -> tuple[int, ...]:
 
 
 def aval_like(aval: Any, shape: tuple[int, ...], dtype: Any) -> ShapedArray:
-    """An unsharded type with the mesh and the varying axes of `aval`, which a new one would lose."""
+    """An unsharded type with the mesh and varying axes of `aval`, which a new one would lose."""
     sharding = aval.sharding.update(spec=PartitionSpec(*[None] * len(shape)))
     return aval.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
 
