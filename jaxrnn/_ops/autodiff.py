@@ -129,7 +129,7 @@ def _tangent_transpose(
     operands: tuple[str, ...],
     moving: tuple[str, ...],
     pullback_tree: Any,
-) -> list[jax.Array | None]:
+) -> Sequence[jax.Array | None]:
     known, tangents = arrays[: -len(moving)], arrays[-len(moving) :]
     pullback = jax.tree.unflatten(pullback_tree, known[len(operands) :])
     instantiated = map(ad.instantiate_zeros, cotangents)

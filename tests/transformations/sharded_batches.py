@@ -157,6 +157,26 @@ def test_dropout_does_not_depend_on_the_sharding(kind):
 
 
 @each_mesh_kind
+@pytest.mark.parametrize("context", [contextlib.nullcontext, jax.disable_jit])
+def test_gradient_without_jit(kind, context):
+    mesh, layer = make_mesh(kind, data=4), make_layer("rnn_tanh")
+    x = random_inputs(layer, (8,))[0]
+    with jax.set_mesh(mesh), context():
+        actual = jax.grad(loss)(layer, shard(x, mesh, "data"))
+    assert_close(actual, jax.jit(jax.grad(loss))(layer, x))
+
+
+@each_mesh_kind
+def test_int8_gathers_nothing(kind):
+    layer = jaxrnn.quantize(make_layer("gru"))
+    x = random_inputs(make_layer("gru"), (8,))[0]
+    sharded = shard(x, make_mesh(kind, data=4), "data")
+    compiled = jax.jit(call).lower(layer, sharded).compile()
+    assert_gathers_nothing(compiled)
+    assert_close(compiled(layer, sharded), layer(x))
+
+
+@each_mesh_kind
 def test_hessian_vector_product(kind):
     mesh, layer = make_mesh(kind, data=4), make_layer("gru")
     x, options = random_inputs(layer, (8,))[0], ragged((8,))
@@ -191,6 +211,14 @@ def test_an_exported_step_stays_sharded(kind):
         actual = compiled(sharded)
     assert_gathers_nothing(compiled)
     assert_close(actual, step(x))
+
+
+def test_an_export_for_one_device_runs_on_a_mesh():
+    layer = make_layer("rnn_tanh")
+    x = random_inputs(layer, (8,))[0]
+    export = jax.export.export(jax.jit(lambda x: layer(x)), disabled_checks=jaxrnn.export_checks())
+    actual = jax.jit(export(x).call)(shard(x, make_mesh("Auto", data=4), "data"))
+    assert_close(actual, reference.run(layer, x))
 
 
 @each_mesh_kind
