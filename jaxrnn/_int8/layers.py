@@ -105,7 +105,7 @@ class Quantized(WeightedLayer):
         )
 
     def _checked_weights(self) -> Arrays:
-        integer_types = {}
+        integer_types: dict[str, str] = {}
         for values, _, sums in map(stored_names, self.cell.layouts):
             integer_types |= {values: "int8", sums: "int32"}
         weights = {}
@@ -142,7 +142,7 @@ class Quantized(WeightedLayer):
             outputs = run_on_shards(passes.forward, problem, operands, problem.outputs)
         else:
             outputs = bind(int8_p, problem, operands, problem.outputs)
-        wanted = {"y": self.output_dtype, **{name: part.dtype for name, part in state.items()}}
+        wanted = {"y": np.dtype(self.output_dtype), **{k: v.dtype for k, v in state.items()}}
         return outputs | {k: self._converted(k, outputs[k], dtype) for k, dtype in wanted.items()}
 
 

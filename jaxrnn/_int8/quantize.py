@@ -159,10 +159,10 @@ def _convert(layer: Any, code: Code | None, per_channel: bool, as_bytes: bool) -
         return dataclasses.replace(layer, layers=layers)
     if isinstance(layer, Bidirectional):
         sums_bytes = as_bytes and layer.merge == "sum"
-        directions = [convert(child, as_bytes and not sums_bytes) for child in layer._directions]
+        forward, backward = (convert(c, as_bytes and not sums_bytes) for c in layer._directions)
         if sums_bytes:
-            return QuantizedSum(*directions, merge="sum", **fixed)
-        return Bidirectional(*directions, merge=layer.merge)
+            return QuantizedSum(forward, backward, merge="sum", **fixed)
+        return Bidirectional(forward, backward, merge=layer.merge)
     cell = Int8Cell.of(layer._cell)
     return (QuantizedRecurrent if cell.state_sizes else QuantizedDense)(
         cell=cell,

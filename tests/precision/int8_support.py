@@ -11,6 +11,11 @@ from jaxrnn._runtime import override
 ISAS = jaxrnn.info()["available_isas"]
 
 
+def cheap_key():
+    """The default generator takes seconds to compile."""
+    return jax.random.key(0, impl="unsafe_rbg")
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from int8_support import encode, normal
+from int8_support import cheap_key, encode, normal
 from support import assert_close, assert_equal, random_layer
 
 from jaxrnn import Bidirectional, Reversed, Stack, quantize
@@ -84,7 +84,7 @@ COMPOSITES = {
 @pytest.mark.parametrize("name", COMPOSITES)
 def test_a_composite_encodes_its_output_once(name):
     layer, x = COMPOSITES[name](), as_bytes(normal(2, 4, 3))
-    options = {"lengths": [4, 2], "key": jax.random.key(0)}
+    options = {"lengths": [4, 2], "key": cheap_key()}
     floats, q = (quantize(layer, **FIXED, output_dtype=t) for t in (jnp.float32, jnp.uint8))
     carry, y = floats(x, **options)
     byte_carry, byte_y = q(x, q.initial_carry(2, jnp.uint8), **options)

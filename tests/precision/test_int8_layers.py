@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from int8_support import normal, on_every_backend
+from int8_support import cheap_key, normal, on_every_backend
 from support import CELL_KINDS, DENSES, assert_close, assert_equal, random_inputs, random_layer
 
 import jaxrnn
@@ -30,7 +30,7 @@ FRESH = {
 @pytest.mark.parametrize("name", FRESH)
 def test_a_fresh_layer_stays_within_two_percent(name):
     cls, options = FRESH[name]
-    layer = jax.jit(lambda: cls.init(jax.random.key(0), 64, 128, **options))()
+    layer = jax.jit(lambda: cls.init(cheap_key(), 64, 128, **options))()
     x = normal(8, 50, 64)
     assert_close(quantize(layer)(x, implementation="ffi")[1], reference.run(layer, x)[1], BOUND)
 
@@ -89,7 +89,7 @@ def test_composites_keep_their_structure_and_mix_with_float_layers():
     both = Bidirectional(random_layer("lstm", 9, 8), random_layer("gru", 9, 5))
     top = Reversed(random_layer("rnn_tanh", 13, 7))
     layer, x = Stack([both, top], dropout=0.25), normal(2, 5, 9)
-    q, options = quantize(layer), {"lengths": [5, 2], "key": jax.random.key(0)}
+    q, options = quantize(layer), {"lengths": [5, 2], "key": cheap_key()}
     assert (q.input_size, q.output_size, q.layers[1].layer.kernel.dtype) == (9, 7, jnp.int8)
     expected = layer(x, **options)
     for candidate in q, dataclasses.replace(q, layers=[both, q.layers[1]]):
