@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxrnn import _runtime
 from jaxrnn._ops import cuda, lowering, partition, shapes, sharding, vmap
@@ -107,6 +107,24 @@ def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = Fals
     return primitive
 
 
+def _drop_unused_tape(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
+    """FWD's rule for dead code, whose last argument is the equation in every version of JAX.
+
+    Without it the first run under `jax.checkpoint` writes a tape too. XLA then merges it with the
+    second run, and keeps the very memory that was to be saved.
+    """
+    equation = context[-1]
+    if not any(used):
+        return [False] * len(equation.invars), None
+    results = equation.params["results"]
+    kept = [i for i, name in enumerate(results) if used[i] or name != "tape"]
+    return [True] * len(equation.invars), equation.replace(
+        outvars=[equation.outvars[i] for i in kept],
+        params=equation.params | {"results": tuple(results[i] for i in kept)},
+    )
+
+
 fwd_p = define("jaxrnn_fwd", "fwd", passes.forward)
+partial_eval.dce_rules[fwd_p] = _drop_unused_tape
 bwd_p = define("jaxrnn_bwd", "bwd", passes.backward)
 upd_p = define("jaxrnn_upd", "upd", passes.update, sums_rows=True)

@@ -89,9 +89,11 @@ def test_two_pullbacks_in_one_program_share_the_tape():
     assert_close(actual, expected)
 
 
-def test_checkpoint_runs_the_kernels_again():
+def test_checkpoint_saves_no_tape_and_runs_the_kernels_again():
     step = jax.jit(jax.value_and_grad(jax.checkpoint(loss)))
-    found = operations(step.lower(*make_inputs("lstm")).compile())
+    compiled = step.lower(*make_inputs("gru")).compile()
+    assert 'results = "y,h"' in compiled.as_text()
+    found = operations(compiled)
     assert [found[name] for name in ("fwd", "bwd", "upd", "while")] == [2, 1, 1, 0]
 
 

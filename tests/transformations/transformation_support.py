@@ -6,11 +6,19 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
-from support import CELL_KINDS, random_layer
+from support import random_layer
 
 import jaxrnn
 
-LAYERS = (*CELL_KINDS, "dense_tanh", "composite")
+LAYERS = (
+    "lstm",
+    "lstm_peephole_projection",
+    "gru",
+    "classic_gru",
+    "rnn_tanh",
+    "dense_tanh",
+    "composite",
+)
 
 
 def make_layer(name, dtype=jnp.float32, seed=0):
