@@ -34,6 +34,9 @@ pytestmark = pytest.mark.skipif(
     reason="needs the CUDA extension, and a GPU or the host device",
 )
 
+INT8_BOUND = 0.02
+"""The error in norm that quantising may add."""
+
 WALKS = [
     {"reverse": reverse, "time_major": time_major}
     for reverse, time_major in itertools.product([False, True], repeat=2)
@@ -113,15 +116,21 @@ def test_no_rows_or_no_steps(rows, steps):
     assert_matches_reference(layer, *random_inputs(layer, (rows,), steps), 0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize(
     ("rows", "steps", "inputs", "hidden", "outputs"),
     [(3, 130, 90, 20, 7), (150, 1, 3, 20, 100), (1, 2, 100, 130, 120)],
     ids=["long", "many_rows", "large_weights"],
 )
 def test_scratch_suffices_whichever_size_dominates(rows, steps, inputs, hidden, outputs, dtype):
-    layer = random_layer("lstm_peephole_projection", inputs, hidden, dtype, projection_size=outputs)
-    assert_matches_reference(layer, *random_inputs(layer, (rows,), steps))
+    stored = "float32" if dtype == "int8" else dtype
+    layer = random_layer("lstm_projection", inputs, hidden, stored, projection_size=outputs)
+    x, carry, cotangents = random_inputs(layer, (rows,), steps)
+    if dtype == "int8":
+        actual = jax.jit(jaxrnn.quantize)(layer)(x, carry, implementation="ffi")
+        assert_close(actual, reference.run(layer, x, carry), INT8_BOUND)
+    else:
+        assert_matches_reference(layer, x, carry, cotangents)
 
 
 def test_too_little_scratch_is_an_error(monkeypatch):
