@@ -55,7 +55,7 @@ NB_MODULE(_native, module) {
       .def_rw("row_block", &Settings::row_block)
       .def_rw("column_block", &Settings::column_block)
       .def_rw("depth_block", &Settings::depth_block)
-      .def_rw("hoisted_rows", &Settings::hoisted_rows);
+      .def_rw("chunk_rows", &Settings::chunk_rows);
   module.def("current_settings", current_settings);
   module.def("set_settings", set_settings);
   module.def("available_isas", available_isas);

@@ -29,7 +29,13 @@ struct Range {
 
   JAXRNN_INLINE constexpr Index end() const { return first + count; }
 
-  // Part `index` of `parts` nearly equal ones, cut at multiples of `grain`.
+  JAXRNN_INLINE constexpr Range overlap(Range other) const {
+    const Index begin = first > other.first ? first : other.first,
+                stop = smaller(end(), other.end());
+    return {begin, stop > begin ? stop - begin : 0};
+  }
+
+  // Part `index` of `parts` nearly equal ones, cut at multiples of `grain`. Empty past the last.
   JAXRNN_INLINE constexpr Range part(Index index, Index parts, Index grain = 1) const {
     const Index grains = ceil_div(count, grain);
     const Index begin = smaller(ceil_div(grains * index, parts) * grain, count);

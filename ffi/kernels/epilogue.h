@@ -1,7 +1,8 @@
-// Runs a cell's pointwise maths over a tile, a vector of units at a time.
+// Runs a cell's pointwise maths over a tile, a few vectors of units at a time.
 
 #pragma once
 
+#include "kernels/bundle.h"
 #include "kernels/kernels.h"
 #include "kernels/storage.h"
 
@@ -9,9 +10,10 @@ namespace jaxrnn::JAXRNN_ISA {
 
 // The `unit` that cells/spec.h describes. Scratch is padded to whole vectors; the tape and y are
 // not, so those are touched in only `count` lanes.
-template <class T, class Cell, int kFirstGate>
+template <class T, class Cell, int kFirstGate, int kVectors>
 struct Unit {
-  using Value = Vec<T>;
+  using Value = Bundle<T, kVectors>;
+  static constexpr int kLanes = Vec<T>::kLanes;
 
   const CellContext<T>& context;
   const Visit<T>& visit;
@@ -24,36 +26,46 @@ struct Unit {
 
   JAXRNN_INLINE const Activation& activation() const { return context.activation; }
 
-  JAXRNN_INLINE Value input(int gate) const {
-    return Value::load(inputs + gate * gate_stride + in_tile);
-  }
+  JAXRNN_INLINE Value input(int gate) const { return load(inputs + gate * gate_stride + in_tile); }
   JAXRNN_INLINE Value product(int gate = kFirstGate) const {
-    return Value::load(products + (gate - kFirstGate) * gate_stride + in_tile);
+    return load(products + (gate - kFirstGate) * gate_stride + in_tile);
   }
-  JAXRNN_INLINE Value vector(int i) const { return Value::load(context.vectors + in_slot(i)); }
+  JAXRNN_INLINE Value vector(int i) const { return load(context.vectors + in_slot(i)); }
 
-  JAXRNN_INLINE Value state(int slot) const { return Value::load(visit.before + in_slot(slot)); }
-  JAXRNN_INLINE Value kept(int slot) const { return Value::load(visit.after + in_slot(slot)); }
-  JAXRNN_INLINE void set(int slot, Value value) const { value.store(visit.after + in_slot(slot)); }
+  JAXRNN_INLINE Value state(int slot) const { return load(visit.before + in_slot(slot)); }
+  JAXRNN_INLINE Value kept(int slot) const { return load(visit.after + in_slot(slot)); }
+  JAXRNN_INLINE void set(int slot, Value value) const { store(value, visit.after + in_slot(slot)); }
 
-  JAXRNN_INLINE Value saved(int field) const { return Value::load(in_record(field), count); }
+  JAXRNN_INLINE Value saved(int field) const { return load(in_record(field), count); }
   JAXRNN_INLINE void save(int field, Value value) const {
-    if (visit.record) value.store(in_record(field), count);
+    if (visit.record) store(value, in_record(field), count);
   }
 
   JAXRNN_INLINE Value dy() const {
     return with_storage<T>(context.y_dtype, [&]<class Storage>(Storage) JAXRNN_INLINE_LAMBDA {
-      return Storage::load(static_cast<typename Storage::Element*>(visit.y) + index, count);
+      return load<Storage>(static_cast<typename Storage::Element*>(visit.y) + index, count);
     });
   }
   JAXRNN_INLINE void emit(Value h) const {
     if constexpr (Cell::kSpec.states > 0) set(kH, h);
     with_storage<T>(context.y_dtype, [&]<class Storage>(Storage) JAXRNN_INLINE_LAMBDA {
-      Storage::store(h, static_cast<typename Storage::Element*>(visit.y) + index, count);
+      store<Storage>(h, static_cast<typename Storage::Element*>(visit.y) + index, count);
     });
   }
 
  private:
+  template <class Storage = Stored<T, kDTypeOf<T>>>
+  JAXRNN_INLINE static Value load(const typename Storage::Element* from, int lanes = kLanes) {
+    return Value::of([&](int i)
+                         JAXRNN_INLINE_LAMBDA { return Storage::load(from + i * kLanes, lanes); });
+  }
+  template <class Storage = Stored<T, kDTypeOf<T>>>
+  JAXRNN_INLINE static void store(Value value, typename Storage::Element* to, int lanes = kLanes) {
+    Value::for_each([&](int i) JAXRNN_INLINE_LAMBDA {
+      Storage::store(value.parts[i], to + i * kLanes, lanes);
+    });
+  }
+
   JAXRNN_INLINE Index in_slot(int slot) const { return slot * context.slot_stride + index; }
   JAXRNN_INLINE T* in_record(int field) const {
     return visit.record + index +
@@ -71,15 +83,17 @@ void epilogue(const CellContext<T>& shared_context, const Tile<T>& tile) {
     const Visit<T> visit = tile.visits[row];
     const T* inputs = tile.inputs + row * tile.input_stride;
     const T* products = tile.products ? tile.products[row] : nullptr;
-    for_each_vector<T>(units.count, [&](Index i, int count) JAXRNN_INLINE_LAMBDA {
-      Unit<T, Cell, Cell::kSpec.stage[kStage].first_gate> unit{
+    const auto run = [&]<int kVectors>(Index i, int count) JAXRNN_INLINE_LAMBDA {
+      Unit<T, Cell, Cell::kSpec.stage[kStage].first_gate, kVectors> unit{
           context, visit, inputs, products, gate_stride, i, units.first + i, count};
       if constexpr (kForward) {
         Cell::forward(Stage<kStage>(), unit);
       } else {
         Cell::backward(Stage<kStage>(), unit);
       }
-    });
+    };
+    // Four vectors at a time would no longer fit the registers.
+    for_each_bundle<T, 2>(units.count, run);
   }
 }
 

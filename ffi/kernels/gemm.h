@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include "kernels/bundle.h"
 #include "kernels/kernels.h"
 #include "kernels/simd.h"
 #include "kernels/storage.h"
@@ -15,6 +16,9 @@ namespace jaxrnn::JAXRNN_ISA {
 // of 16 registers for operands. With 32 registers the tile is twice as wide.
 inline constexpr int kTileRows = 6;
 inline constexpr int kPanelVectors = kRegisters / 8;
+
+// The terms in one round of the inner loop, which also prefetches one line.
+inline constexpr int kUnroll = 4;
 
 template <class T>
 inline constexpr int kPanelWidth = kPanelVectors * Vec<T>::kLanes;
@@ -42,18 +46,32 @@ JAXRNN_INLINE void multiply_tile(const Product<T>& product, Index row, Index col
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) a[i] = product.a[row + i];
 
+  const auto add_term = [&](Index k) JAXRNN_INLINE_LAMBDA {
+  // The shorter side of the tile is held in registers while the longer one passes by.
+#pragma GCC unroll 32
+    for (int n = 0; n < kRows * kVectors; ++n) {
+      const int i = kRows < kVectors ? n % kRows : n / kVectors;
+      const int j = kRows < kVectors ? n / kRows : n % kVectors;
+      sums[i][j] = mul_add(V(a[i][k]), load_b(j), sums[i][j]);
+    }
+    b += kPanelWidth<T>;
+  };
+  const auto add_terms = [&](Index k) JAXRNN_INLINE_LAMBDA {
+#pragma GCC unroll 8
+    for (int i = 0; i < kUnroll; ++i) add_term(k + i);
+  };
+
   for (int s = 0; s < product.span_count; ++s) {
     const Index end = product.spans[s].end();
-#pragma GCC unroll 4
-    for (Index k = product.spans[s].first; k < end; ++k, b += kPanelWidth<T>) {
-      // The shorter side of the tile is held in registers while the longer one passes by.
-#pragma GCC unroll 32
-      for (int n = 0; n < kRows * kVectors; ++n) {
-        const int i = kRows < kVectors ? n % kRows : n / kVectors;
-        const int j = kRows < kVectors ? n / kRows : n % kVectors;
-        sums[i][j] = mul_add(V(a[i][k]), load_b(j), sums[i][j]);
-      }
+    Index k = product.spans[s].first;
+    auto [line, lines] = product.prefetch->take(product.spans[s].count / kUnroll);
+    for (const auto* last = line + lines; line != last; ++line, k += kUnroll) {
+      __builtin_prefetch(reinterpret_cast<const void*>(*line), 0, 2);
+      add_terms(k);
     }
+    for (; k + kUnroll <= end; k += kUnroll) add_terms(k);
+#pragma GCC unroll 1
+    for (; k < end; ++k) add_term(k);
   }
 
   if (product.addend) {
@@ -115,14 +133,20 @@ JAXRNN_INLINE void add_unpacked_rows(const T* a, Index first, const Matrix& b, I
   for (int k = 0; k < kDepth; ++k) factors[k] = V(a[first + k]);
   const auto* top = Storage::row(b, first);
   const Index stride = b.stride;
-  for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
-    V sum = V::load(c + column);
+  const auto add = [&]<int kVectors>(Index column, int count) JAXRNN_INLINE_LAMBDA {
+    using B = Bundle<T, kVectors>;
+    B sums = B::of([&](int j) JAXRNN_INLINE_LAMBDA { return V::load(c + column + j * V::kLanes); });
 #pragma GCC unroll 8
     for (int k = 0; k < kDepth; ++k) {
-      sum = mul_add(factors[k], Storage::load(top + k * stride + column, count), sum);
+      const auto* row = top + k * stride + column;
+      sums = B::of([&](int j) JAXRNN_INLINE_LAMBDA {
+        return mul_add(factors[k], Storage::load(row + j * V::kLanes, count), sums.parts[j]);
+      });
     }
-    sum.store(c + column);
-  });
+    B::for_each([&](int j)
+                    JAXRNN_INLINE_LAMBDA { sums.parts[j].store(c + column + j * V::kLanes); });
+  };
+  for_each_bundle<T, 4>(columns, add);
 }
 
 // Reads b once, in the order that it lies in memory, a few rows at a time.
@@ -130,7 +154,7 @@ template <class T>
 void multiply_unpacked(const T* const* a, Index rows, Range span, Matrix b, Index columns, T* c,
                        Index c_stride) {
   with_storage<T>(b.data.dtype, [&]<class Storage>(Storage) {
-    constexpr int kDepth = 4;
+    constexpr int kDepth = 8;
     Index k = 0;
     for (; k + kDepth <= span.count; k += kDepth) {
       for (Index i = 0; i < rows; ++i) {

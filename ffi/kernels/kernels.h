@@ -7,6 +7,7 @@
 
 #include "cells/all.h"
 #include "core/types.h"
+#include "kernels/prefetch.h"
 
 namespace jaxrnn {
 
@@ -31,6 +32,7 @@ struct Product {
   Index c_stride = 0;
   const T* addend = nullptr;  // Null, c itself, or a bias with a stride of zero.
   Index addend_stride = 0;
+  PrefetchQueue* prefetch = nullptr;
 };
 
 // One step of one row. A state is `slots` vectors, padded to whole cache lines.
@@ -43,7 +45,6 @@ struct Visit {
   // What the step's first product multiplies: h in FWD, and in BWD the record of the step after.
   // Null at the start of a walk or an episode, where the product is zero.
   const T* link = nullptr;
-  Index sequence_row = 0;
 };
 
 // What every tile of a pass has in common.

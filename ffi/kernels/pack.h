@@ -11,23 +11,39 @@
 
 namespace jaxrnn::JAXRNN_ISA {
 
-inline constexpr Index kRowsAhead = 4;
+inline constexpr int kRowsAhead = 4;
+
+// Into L2 only. Rows a power of two apart all fall into one set of L1, and would evict each other.
+JAXRNN_INLINE void prefetch(const void* address, Index offset_bytes = 0) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<Index>(address) + offset_bytes),
+                     0, 2);
+}
+
+template <class T, class Storage, int kRows>
+JAXRNN_INLINE void pack_rows(const Matrix& source, Index k, Index columns, Panels<T> target,
+                             Index first_column) {
+  const typename Storage::Element* from[kRows];
+  for (int i = 0; i < kRows; ++i) from[i] = Storage::row(source, k + i);
+  const Index ahead = kRowsAhead * source.stride * sizeof(typename Storage::Element);
+  for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
+    const auto place = static_cast<std::size_t>(first_column + column);
+    T* to = target.data + place / kPanelWidth<T> * target.stride + place % kPanelWidth<T>;
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      prefetch(from[i] + column, ahead);
+      Storage::load(from[i] + column, count).store(to + (k + i) * kPanelWidth<T>);
+    }
+  });
+}
 
 template <class T>
 void pack(Matrix source, Index depth, Index columns, Panels<T> target, Index first_column) {
-  with_storage<T>(source.data.dtype, [&]<class Storage>(Storage) {
-    for (Index k = 0; k < depth; ++k) {
-      const auto* from = Storage::row(source, k);
-      const auto* ahead = Storage::row(source, smaller(k + 2 * kRowsAhead, depth - 1));
-      T* to = target.data + k * kPanelWidth<T>;
-      const Index stride = target.stride;
-      for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
-        const auto place = static_cast<std::size_t>(first_column + column);
-        __builtin_prefetch(ahead + column);
-        Storage::load(from + column, count)
-            .store(to + place / kPanelWidth<T> * stride + place % kPanelWidth<T>);
-      });
+  with_storage<T>(source.data.dtype, [&]<class Storage>(Storage) JAXRNN_INLINE_LAMBDA {
+    Index k = 0;
+    for (; k + kRowsAhead <= depth; k += kRowsAhead) {
+      pack_rows<T, Storage, kRowsAhead>(source, k, columns, target, first_column);
     }
+    for (; k < depth; ++k) pack_rows<T, Storage, 1>(source, k, columns, target, first_column);
   });
 }
 
@@ -46,7 +62,7 @@ void transpose(Matrix source, Index rows, Index columns, T* target, Index target
         V square[V::kLanes];
 #pragma GCC unroll 16
         for (int i = 0; i < V::kLanes; ++i) {
-          __builtin_prefetch(ahead[i] + column);
+          prefetch(ahead[i] + column);
           square[i] = Storage::load(from[i] + column, count);
         }
         V::transpose(square);
@@ -67,7 +83,7 @@ void load(Matrix source, Index rows, Index columns, T* target, Index target_stri
       const auto* ahead = Storage::row(source, smaller(row + kRowsAhead, rows - 1));
       T* to = target + row * target_stride;
       for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
-        __builtin_prefetch(ahead + column);
+        prefetch(ahead + column);
         Storage::load(from + column, count).store(to + column);
       });
     }
@@ -82,7 +98,7 @@ void store(const T* source, Index source_stride, Index rows, Index columns, Matr
       auto* to = Storage::row(target, row);
       const auto* ahead = Storage::row(target, smaller(row + kRowsAhead, rows - 1));
       for_each_vector<T>(columns, [&](Index column, int count) JAXRNN_INLINE_LAMBDA {
-        __builtin_prefetch(ahead + column, 1);
+        prefetch(ahead + column);
         Storage::store(Vec<T>::load(from + column), to + column, count);
       });
     }

@@ -39,6 +39,9 @@
 #define JAXRNN_NEON
 #endif
 
+// For lambdas in inner loops.
+#define JAXRNN_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace jaxrnn::JAXRNN_ISA {
 
 #if defined(JAXRNN_NEON) || JAXRNN_VECTOR_BYTES == 64

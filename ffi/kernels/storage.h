@@ -132,7 +132,4 @@ JAXRNN_INLINE void for_each_vector(Index columns, Body body) {
   if (column < columns) body(column, static_cast<int>(columns - column) & (kLanes - 1));
 }
 
-// For lambdas in inner loops.
-#define JAXRNN_INLINE_LAMBDA __attribute__((always_inline))
-
 }  // namespace jaxrnn::JAXRNN_ISA

@@ -1,54 +1,39 @@
 // FWD: from x, the carry and the weights to y, the final carry and, in training, the tape.
-//
-// xW does not depend on the state, so it is computed for a *chunk* of steps in one product, which
-// makes good use of W even with a single row. The chunk's size is bounded, and with it the scratch.
 
 #include "passes/passes.h"
 #include "passes/quantized_weights.h"
-#include "passes/recurrence.h"
+#include "passes/row_block.h"
 
 namespace jaxrnn {
 namespace {
 
 template <class T, class W>
-class ForwardBlock {
+class ForwardBlock : RowBlock<T, W> {
+  using Base = RowBlock<T, W>;
+  using Base::capacity_, Base::problem_, Base::scratch_, Base::shared_, Base::visits_;
+  using typename Base::Bench;
+
  public:
   ForwardBlock(const Recurrence<T, W>& shared, Range rows, Team& team)
-      : shared_(shared),
-        problem_(shared.problem),
+      : Base(shared, rows, team),
         kernel_(shared.weights.back()),
-
-        block_(shared, rows, team),
-        capacity_(smaller(shared.plan.hoisted_rows - 1 + rows.count, rows.count * problem_.steps)),
         x_stride_(padded_stride<T>(problem_.input_size)),
-        visits_(block_.scratch.template take<Visit<T>>(capacity_)),
-        step_sizes_(block_.scratch.template take<Index>(capacity_)),
-        x_picks_(block_.scratch.template take<Index>(capacity_)),
-        x_rows_(block_.scratch.template take<const T*>(capacity_)),
-        x_(block_.scratch.template take<T>(capacity_ * x_stride_)),
-        inputs_(
-            block_.scratch.template take<T>(kernel_.slabs() * capacity_ * kernel_.row_stride())) {
-    for (Index i = 0; i < capacity_; ++i) x_rows_[i] = x_ + i * x_stride_;
-    if (W::kQuantized)
-      staged_ = block_.scratch.template take<T>(rows.count * shared.context.slot_stride);
+        x_(scratch_.template take<T>(capacity_ * x_stride_)),
+        x_pointers_(scratch_.template take<const T*>(capacity_)),
+        inputs_(scratch_.template take<T>(kernel_.slabs() * capacity_ * kernel_.row_stride())),
+        staged_(W::kQuantized ? scratch_.template take<T>(rows.count * shared.context.slot_stride)
+                              : nullptr) {
+    for (Index i = 0; i < capacity_; ++i) x_pointers_[i] = x_ + i * x_stride_;
   }
 
   void run() {
-    while (!block_.walk.done()) {
-      Index rows = 0, steps = 0;
-      while (rows < shared_.plan.hoisted_rows && !block_.walk.done()) {
-        const Index count = block_.walk.advance(visits_ + rows);
-        if (count > 0) step_sizes_[steps++] = count;
-        rows += count;
-      }
-      compute_inputs(rows);
-      for (Index step = 0, first = 0; step < steps; first += step_sizes_[step++]) {
-        const Order order = block_.next_order();
-        for (int s = 0; s < problem_.cell->stages; ++s)
-          run_stage(s, {first, step_sizes_[step]}, order);
-      }
+    while (const Index rows = this->next_chunk()) {
+      compute_inputs({0, rows});
+      this->for_each_step([&](Range step, Order order) {
+        for (int s = 0; s < problem_.cell->stages; ++s) run_stage(s, step, order);
+      });
     }
-    block_.walk.write_carry();
+    this->walk_.write_carry();
   }
 
  private:
@@ -57,47 +42,53 @@ class ForwardBlock {
   }
 
   // a = xW + b for the chunk. The copy of x converts it, and gathers rows that lie far apart.
-  void compute_inputs(Index rows) {
-    for (Index i = 0; i < rows; ++i) x_picks_[i] = visits_[i].sequence_row;
-    const Matrix x = {problem_.in[Array::kX], problem_.input_size, x_picks_};
-    block_.for_each_part(rows, [&](Range own) {
-      kernel_.stage(x.from(own.first, 0), own.count, x_ + own.first * x_stride_, x_stride_);
+  void compute_inputs(Range chunk) {
+    const Matrix x = this->chunk_of(problem_.in[Array::kX]);
+    this->for_each_part(chunk, [&](Range rows) {
+      kernel_.stage(x.from(rows.first, 0), rows.count, x_ + rows.first * x_stride_, x_stride_);
     });
 
-    const Range depth[] = {{0, problem_.input_size}};
-    block_.for_each_tile(kernel_, rows, Order::kAscending, [&](Index slab, Range own, int member) {
-      kernel_.multiply(slab, x_rows_ + own.first, own.count, depth, inputs(slab, own.first),
-                       block_.spare(member));
-      // A dense layer has nothing to add to it.
-      if (problem_.cell->stages == 0) finish_tile(0, kernel_, slab, own, nullptr);
-    });
+    const bool dense = problem_.cell->stages == 0;
+    this->for_each_tile(kernel_, chunk, Order::kAscending,
+                        [&](Index slab, Range rows, const Bench& bench) {
+                          const Range depth[] = {{0, problem_.input_size}};
+                          if (dense) this->prefetch_for_epilogue(rows, kernel_.units(slab), bench);
+                          kernel_.multiply(slab, x_pointers_ + rows.first, rows.count, depth,
+                                           inputs(slab, rows.first), bench.spare, *bench.prefetch);
+                          if (dense) finish_tile(0, kernel_, slab, rows, nullptr);
+                        });
+  }
+
+  const T* state_for(int s, Index row) const {
+    return s == 0 ? visits_[row].link : visits_[row].after;
   }
 
   void run_stage(int s, Range step, Order order) {
     const StageSpec& stage = problem_.cell->stage[s];
     const W& weights = shared_.weights[s];
-    const Visit<T>* visits = visits_ + step.first;
     const Index stride = shared_.context.slot_stride;
-    const Range span[] = {{stage.operand_slot * stride, problem_.operand_size(stage)}};
-    const auto state_of = [=](Index i) { return s == 0 ? visits[i].link : visits[i].after; };
+    const Range span = {stage.operand_slot * stride, problem_.operand_size(stage)};
 
     // A float state is multiplied where it lies. A quantised one is converted first, zeros too.
+    const auto staged = [=, this](Index row) { return staged_ + (row - step.first) * stride; };
     if constexpr (W::kQuantized) {
-      block_.for_each_part(step.count, [&](Range own) {
-        for (Index i = own.first; i < own.end(); ++i) {
-          const T* state = state_of(i) ? state_of(i) : shared_.zeros;
-          weights.stage({Data::of(state + span[0].first)}, 1, staged_ + i * stride, stride);
+      this->for_each_part(step, [&](Range rows) {
+        for (Index row = rows.first; row < rows.end(); ++row) {
+          const T* state = state_for(s, row) ? state_for(s, row) : shared_.zeros;
+          weights.stage({Data::of(state + span.first)}, 1, staged(row), stride);
         }
       });
     }
-    const auto operand_of = [&](Index i) {
-      return W::kQuantized ? staged_ + i * stride : state_of(i);
-    };
 
-    block_.for_each_tile(weights, step.count, order, [&](Index slab, Range own, int member) {
-      const T* const* products = block_.multiply(weights, slab, own, span, member, operand_of);
-      finish_tile(s, weights, slab, {step.first + own.first, own.count}, products);
-    });
+    this->for_each_tile(
+        weights, step, order, [=, this, &weights](Index slab, Range rows, const Bench& bench) {
+          const auto operand_of = [&](Index row) {
+            return W::kQuantized ? staged(row) : state_for(s, row);
+          };
+          this->prefetch_for_epilogue(rows, weights.units(slab), bench);
+          finish_tile(s, weights, slab, rows,
+                      this->multiply(weights, slab, rows, {&span, 1}, bench, operand_of));
+        });
   }
 
   // Runs the epilogue of stage s on some rows of the chunk. A projection takes no inputs.
@@ -113,44 +104,17 @@ class ForwardBlock {
     shared_.cell.forward[s](shared_.context, tile);
   }
 
-  const Recurrence<T, W>& shared_;
-  const Problem& problem_;
   const W& kernel_;
-
-  RowBlock<T, W> block_;
-
-  // The chunk, with a row for each visit.
-  const Index capacity_;
   const Index x_stride_;
-  Visit<T>* const visits_;
-  Index* const step_sizes_;  // the visits in each step that has any
-  Index* const x_picks_;
-  const T** const x_rows_;
-  T* const x_;       // [capacity, x_stride]
+  T* const x_;  // [capacity, x_stride]
+  const T** const x_pointers_;
   T* const inputs_;  // [slabs, capacity, row_stride]
-
-  T* staged_ = nullptr;  // [rows, slot_stride]: the quantised operand of a stage
+  T* const staged_;  // [rows, slot_stride]: the quantised operand of a stage
 };
 
 template <class T, class W>
 void run_forward(const Problem& problem, const Resources& resources) {
   Recurrence<T, W> shared(Pass::kForward, problem, resources);
-  for (int s = 0; s < problem.cell->stages; ++s) {
-    const StageSpec& stage = problem.cell->stage[s];
-    shared.add_weights({.array = matrix_of(stage),
-                        .first_column = stage.first_gate * problem.hidden_size,
-                        .depth = problem.operand_size(stage),
-                        .units = problem.units(stage),
-                        .gates = stage.gates},
-                       shared.plan.recurrent_packing);
-  }
-  shared.add_weights({.array = Array::kKernel,
-                      .depth = problem.input_size,
-                      .units = problem.hidden_size,
-                      .gates = problem.cell->gates,
-                      .bias = problem.in[Array::kBias]},
-                     shared.plan.input_packing);
-
   shared.for_each_row_block(
       [&](Range rows, Team& team) { ForwardBlock(shared, rows, team).run(); });
   clear_skipped_steps(problem, Array::kY, shared.team);

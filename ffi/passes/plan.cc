@@ -22,7 +22,6 @@ constexpr double kMeetingCyclesPerThread = 100;
 constexpr double kWakeCycles = 100'000;  // until a sleeping thread runs
 constexpr double kCallCycles = 10'000;   // what waking it costs the caller
 
-constexpr Index kMaxBlockRows = 192;
 constexpr Index kMaxUnpackedRows = 4;
 
 Index or_else(Index chosen, Index automatic) { return chosen > 0 ? chosen : automatic; }
@@ -68,7 +67,8 @@ StepModel<T> model_step(Pass pass, const Problem& p, Index visits, const Kernels
   StepModel<T> model{kernels, static_cast<double>(visits) / std::max<Index>(p.steps, 1),
                      kVectorFmasPerCycle * kernels.lanes * (p.quantized ? kInt8Speedup : 1),
                      p.quantized ? 1.0 : sizeof(T)};
-  if (pass == Pass::kForward) model.input_weights = 1.0 * p.input_size * p.gate_columns();
+  if (pass == Pass::kForward || p.out[Array::kX])
+    model.input_weights = 1.0 * p.input_size * p.gate_columns();
   model.gate_values = p.gate_columns();
   model.stages = p.cell->stages;
   for (int s = 0; s < p.cell->stages; ++s) {
@@ -103,16 +103,14 @@ void choose_split(const StepModel<T>& model, const Problem& p, const Resources& 
 
 // Slabs as wide as the cache allows, of nearly equal size and the same number for each thread.
 template <class T>
-Index choose_slab(Pass pass, const Problem& p, const Plan& plan, const Settings& settings) {
+Index choose_slab(Index depth, Index units, int gates, Packing packing, const Problem& p,
+                  const Plan& plan, const Settings& settings) {
   const Index grain = std::max(settings.kernels<T>().panel_width, p.quantized ? kQuadColumns : 1);
-  if (settings.column_block > 0)
-    return round_up(smaller(settings.column_block, p.hidden_size), grain);
-  const bool forward = pass == Pass::kForward;
-  const Index depth = forward ? std::max(p.input_size, p.output_size) : p.gate_columns();
-  const Index cached = cached_columns<T>(depth, settings) / (forward ? p.cell->gates : 1);
-  const Index widest = plan.recurrent_packing == Packing::kNever ? p.hidden_size : cached;
-  const Index sharers = plan.split_rows ? 1 : plan.threads;
-  const Index grains = ceil_div(p.hidden_size, grain);
+  if (settings.column_block > 0) return round_up(smaller(settings.column_block, units), grain);
+  // A single strip of rows reads each weight once, so only a longer run through memory counts.
+  const Index cached = cached_columns<T>(depth, settings) / gates * (plan.one_strip ? 4 : 1);
+  const Index widest = packing == Packing::kNever ? units : cached;
+  const Index grains = ceil_div(units, grain), sharers = plan.split_rows ? 1 : plan.threads;
   const Index slabs = round_up(ceil_div(grains, ceil_div(std::max(widest, grain), grain)), sharers);
   return ceil_div(grains, slabs) * grain;
 }
@@ -135,25 +133,33 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
   Plan plan;
   choose_split(model, p, resources, plan);
 
-  plan.row_blocks = ceil_div(p.rows, or_else(settings.row_block, kMaxBlockRows));
-  if (plan.split_rows) plan.row_blocks = smaller(round_up(plan.row_blocks, plan.threads), p.rows);
-  plan.depth_block = depth_block(settings);
-
-  // While all weights stay in L2, so should xW. Otherwise each trip through them must be worth it.
+  // While all weights stay in L2, so should the rows. The further out they are, the more rows it
+  // takes to pay for a trip through them.
   const double weight_bytes = (model.input_weights + model.recurrent_weights) * model.weight_size;
-  const bool cached = weight_bytes / (plan.split_rows ? 1 : plan.threads) <= l2_bytes() / 2;
-  plan.hoisted_rows = or_else(settings.hoisted_rows, cached ? 24 : 192);
+  const double in_l2s = weight_bytes / (plan.split_rows ? 1 : plan.threads) / l2_bytes();
+  plan.chunk_rows = or_else(settings.chunk_rows, in_l2s <= 0.5 ? 24 : in_l2s <= 8 ? 64 : 256);
+  plan.row_blocks = ceil_div(p.rows, or_else(settings.row_block, in_l2s <= 8 ? 96 : 192));
+  if (plan.split_rows) plan.row_blocks = smaller(round_up(plan.row_blocks, plan.threads), p.rows);
+  plan.one_strip = model.rows <= model.kernels.tile_rows;
 
   if (pass == Pass::kForward && p.rows * p.steps <= kMaxUnpackedRows && p.steps <= 2) {
-    plan.input_packing = plan.recurrent_packing = Packing::kNever;
+    plan.input.packing = plan.recurrent.packing = Packing::kNever;
   } else if (plan.row_blocks == 1) {
-    if (p.steps == 1) plan.recurrent_packing = Packing::kOnUse;
-    if (p.steps == 1 || visits <= plan.hoisted_rows) plan.input_packing = Packing::kOnUse;
+    if (p.steps == 1) plan.recurrent.packing = Packing::kOnUse;
+    if (p.steps == 1 || visits <= plan.chunk_rows) plan.input.packing = Packing::kOnUse;
   }
 
-  plan.slab_units = choose_slab<T>(pass, p, plan, settings);
-  if (!plan.split_rows) {
-    plan.row_parts = std::max<Index>(plan.threads / ceil_div(p.hidden_size, plan.slab_units), 1);
+  const auto slab = [&](Index depth, Index units, int gates, Packing packing) {
+    return choose_slab<T>(depth, units, gates, packing, p, plan, settings);
+  };
+  if (pass == Pass::kForward) {
+    // The epilogue reads xW and hR side by side, so they share their slabs.
+    plan.input.slab_units = plan.recurrent.slab_units =
+        slab(std::max(p.input_size, p.output_size), p.hidden_size, p.cell->gates,
+             plan.recurrent.packing);
+  } else {
+    plan.input.slab_units = slab(p.gate_columns(), p.input_size, 1, plan.input.packing);
+    plan.recurrent.slab_units = slab(p.gate_columns(), p.output_size, 1, plan.recurrent.packing);
   }
   return plan;
 }

@@ -23,22 +23,27 @@ enum class Packing {
   kNever,  // for so few rows that packing would cost more than the product
 };
 
+// How one weight matrix is cut and packed.
+struct Blocking {
+  Index slab_units = 0;
+  Packing packing = Packing::kAhead;
+};
+
 struct Plan {
   int threads = 1;
   bool split_rows = false;
   Index row_blocks = 1;    // parts of the batch, each of which goes through all the steps by itself
-  Index row_parts = 1;     // parts of a step's rows, when there are more threads than slabs
-  Index slab_units = 0;    // the hidden units of one tile
-  Index depth_block = 0;   // the terms that are summed in registers
-  Index hoisted_rows = 0;  // FWD computes xW for as many steps as it takes to have this many rows
-  Packing input_packing = Packing::kAhead;
-  Packing recurrent_packing = Packing::kAhead;
+  Index chunk_rows = 0;    // A chunk has as many steps as it takes to have this many visits.
+  bool one_strip = false;  // A step has so few rows that the weights, not the sums, set its pace.
+  Blocking input;
+  Blocking recurrent;
 };
 
 // `visits` is the number of steps that are taken, over all rows.
 template <class T>
 Plan plan_recurrence(Pass pass, const Problem& problem, Index visits, const Resources& resources);
 
+// The terms of a sum that are added in registers.
 Index depth_block(const Settings& settings);
 
 // The columns of packed weights that stay in L2 together, while rows pass by.

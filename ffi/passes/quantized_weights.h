@@ -16,8 +16,8 @@ class QuantizedWeights : public Slabs<float> {
   static constexpr bool kQuantized = true;
 
   QuantizedWeights(const Problem& problem, const Settings& settings, const WeightSource& source,
-                   Packing, const Plan& plan, Scratch& scratch)
-      : Slabs(settings, source, plan),
+                   const Blocking& blocking, Scratch& scratch)
+      : Slabs(settings, source, blocking),
         kernels_(settings.isa->int8),
         quads_(ceil_div(source.depth, kQuadDepth)),
         values_(problem.in[source.array].as<std::int8_t>()),
@@ -30,13 +30,15 @@ class QuantizedWeights : public Slabs<float> {
 
   Index spare_size() const { return 0; }
 
-  void prepare(Index slab) const {
-    for (int gate = 0; gate < source_.gates; ++gate) {
-      const Index from = first_column(slab, gate), to = place(slab, gate),
-                  count = units(slab).count;
-      std::copy_n(all_scales_ + from, count, scales_ + to);
-      std::copy_n(all_sums_ + from, count, sums_ + to);
-      if (source_.bias) std::copy_n(source_.bias.as<float>() + from, count, bias_ + to);
+  void prepare(Range range) const {
+    for (Index slab = range.first; slab < range.end(); ++slab) {
+      for (int gate = 0; gate < source_.gates; ++gate) {
+        const Index from = first_column(slab, gate), to = place(slab, gate),
+                    count = units(slab).count;
+        std::copy_n(all_scales_ + from, count, scales_ + to);
+        std::copy_n(all_sums_ + from, count, sums_ + to);
+        if (source_.bias) std::copy_n(source_.bias.as<float>() + from, count, bias_ + to);
+      }
     }
   }
 
@@ -49,7 +51,7 @@ class QuantizedWeights : public Slabs<float> {
 
   // The rows of `a` come from `stage`, and are used whole.
   void multiply(Index slab, const float* const* a, Index rows, std::span<const Range>, float* c,
-                float*) const {
+                float*, PrefetchQueue&) const {
     const Index gate_bytes = quantized_offset(round_up(source_.units, kQuadColumns), quads_);
     const std::int8_t* b = values_ + quantized_offset(units(slab).first, quads_);
     for (int gate = 0; gate < source_.gates; ++gate) {

@@ -1,62 +1,86 @@
 // UPD: the weights' gradients, from x and the tape as BWD has left it.
 //
-// A matrix's gradient is transpose(operand) * (gradient of the product), summed over all steps that
-// were taken. A vector's gradient is the sum of some fields of the tape.
+// Each gradient is a sum, over all steps that were taken, of an operand times some fields of the
+// tape. For a matrix the operand is what FWD multiplied by it; for a vector it is 1.
 
-#include <utility>
+#include <algorithm>
 #include <vector>
 
-#include "passes/matmul.h"
+#include "passes/outer_sum.h"
 #include "passes/passes.h"
 #include "passes/plan.h"
 #include "passes/steps.h"
 
 namespace jaxrnn {
+namespace {
+
+struct Gradient {
+  Range fields;  // as columns of the tape
+  OuterSum::Part part;
+};
+
+std::vector<Gradient> wanted_gradients(const Problem& problem, const TakenSteps& steps) {
+  const Data tape = problem.in[Array::kTape];
+  const Range gates = {0, problem.gate_columns()};
+  const VectorSpec& vectors = problem.cell->vectors;
+  const Range vector_fields = {problem.field_offset(vectors.first_gradient_field),
+                               vectors.count * problem.hidden_size};
+  std::vector<Gradient> gradients = {
+      {gates,
+       {steps.of_x(problem.in[Array::kX]),
+        problem.input_size,
+        {problem.out[Array::kKernel], gates.count}}},
+      {gates, {{}, 1, {problem.out[Array::kBias]}}},
+      {vector_fields, {{}, 1, {problem.out[Array::kVectors]}}},
+  };
+  for (int s = 0; s < problem.cell->stages; ++s) {
+    const StageSpec& stage = problem.cell->stage[s];
+    const Matrix operand = steps.of_tape(tape).from(0, problem.field_offset(stage.operand_field));
+    Matrix result = problem.stage_weights(stage, problem.out);
+    for (const Range& fields : problem.gradient_spans(stage)) {
+      gradients.push_back({fields, {operand, problem.operand_size(stage), result}});
+      result = result.from(0, fields.count);
+    }
+  }
+  std::erase_if(gradients, [](const Gradient& gradient) { return !gradient.part.result.data; });
+  return gradients;
+}
+
+// Cuts the tape wherever a gradient's fields begin or end. Each piece makes one sum, for all the
+// gradients that read it.
+std::vector<OuterSum> group_by_fields(const std::vector<Gradient>& gradients, Matrix tape,
+                                      Index steps) {
+  std::vector<Index> cuts;
+  for (const Gradient& gradient : gradients) {
+    cuts.insert(cuts.end(), {gradient.fields.first, gradient.fields.end()});
+  }
+  std::ranges::sort(cuts);
+  std::vector<OuterSum> sums;
+  for (std::size_t i = 1; i < cuts.size(); ++i) {
+    const Range piece = {cuts[i - 1], cuts[i] - cuts[i - 1]};
+    OuterSum sum = {.steps = steps, .columns = piece.count, .gradient = tape.from(0, piece.first)};
+    for (const auto& [fields, part] : gradients) {
+      if (piece.overlap(fields).count == 0) continue;
+      sum.parts.push_back(
+          {part.operand, part.rows, part.result.from(0, piece.first - fields.first)});
+    }
+    if (!sum.parts.empty()) sums.push_back(std::move(sum));
+  }
+  return sums;
+}
+
+}  // namespace
 
 template <class T>
 void update(const Problem& problem, const Resources& resources) {
   Scratch scratch;
   const TakenSteps steps(problem, scratch);
-  const Data tape = problem.in[Array::kTape];
-
-  std::vector<Matmul<T>> jobs;
+  const std::vector<OuterSum> sums = group_by_fields(
+      wanted_gradients(problem, steps), steps.of_tape(problem.in[Array::kTape]), steps.count());
   double cost = 0;
-  // `fields` are the columns of the tape that hold the gradient. Either result may be unwanted.
-  const auto add_job = [&](Matrix operand, Index size, Range fields, Matrix target, Data sums) {
-    if (!target.data && !sums) return;
-    jobs.push_back({.rows = target.data ? size : 0,
-                    .columns = fields.count,
-                    .depth = steps.count(),
-                    .a = {operand, /*transposed=*/true},
-                    .b = {steps.of_tape(tape, 0).from(0, fields.first)},
-                    .result = target,
-                    .column_sums = sums});
-    cost += jobs.back().cost();
-  };
-
-  add_job(steps.of_x(problem.in[Array::kX]), problem.input_size, {0, problem.gate_columns()},
-          {problem.out[Array::kKernel], problem.gate_columns()}, problem.out[Array::kBias]);
-
-  const VectorSpec& vectors = problem.cell->vectors;
-  const Range vector_fields = {problem.field_offset(vectors.first_gradient_field),
-                               vectors.count * problem.hidden_size};
-  Data vector_sums = problem.out[Array::kVectors];
-
-  for (int s = 0; s < problem.cell->stages; ++s) {
-    const StageSpec& stage = problem.cell->stage[s];
-    Matrix target = problem.stage_weights(stage, problem.out);
-    for (const Range& fields : problem.gradient_spans(stage)) {
-      // If the vectors' gradient sums these very fields, it comes along for one more row.
-      const bool same = fields.first == vector_fields.first && fields.count == vector_fields.count;
-      add_job(steps.of_tape(tape, stage.operand_field), problem.operand_size(stage), fields, target,
-              same ? std::exchange(vector_sums, Data()) : Data());
-      target = target.from(0, fields.count);
-    }
-  }
-  add_job({}, 0, vector_fields, {}, vector_sums);
-
+  for (const OuterSum& sum : sums) cost += sum.cost();
   Team team(resources.pool, threads_for<T>(cost, resources));
-  for (const Matmul<T>& job : jobs) job.run(resources.settings, team);
+  for (const OuterSum& sum : sums) compute<T>(sum, resources.settings, team);
 }
 
 template void update<float>(const Problem&, const Resources&);

@@ -44,8 +44,8 @@ class Walk {
 
   bool done() const { return step_ == problem_.steps; }
 
-  // Writes the visits of the next step, and returns how many there are.
-  Index advance(Visit<T>* visits) {
+  // Writes the visits of the next step and their rows of x, and returns how many there are.
+  Index advance(Visit<T>* visits, Index* x_rows) {
     const Index t = descending_ ? problem_.steps - 1 - step_ : step_;
     ++step_;
     Index count = 0;
@@ -53,7 +53,10 @@ class Walk {
       // The boundary lies before step t in time, so a descending walk crosses it after the step.
       const std::uint8_t control = problem_.control(t, rows_.first + i);
       if ((control & kReset) && !descending_) places_[i] = {zeros_, nullptr};
-      if (control & kRun) visits[count++] = visit(t, i);
+      if (control & kRun) {
+        x_rows[count] = problem_.sequence_row(t, rows_.first + i);
+        visits[count++] = visit(t, i);
+      }
       if ((control & kReset) && descending_) places_[i] = {zeros_, nullptr};
     }
     return count;
@@ -100,8 +103,7 @@ class Walk {
                             .after = buffer(i, place.state == buffer(i, 0)),
                             .record = record.as<T>(),
                             .y = (y + sequence_row * problem_.output_size).address,
-                            .link = place.link,
-                            .sequence_row = sequence_row};
+                            .link = place.link};
     place = {visit.after, forward_ ? visit.after : visit.record};
     return visit;
   }

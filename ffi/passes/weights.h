@@ -15,17 +15,6 @@
 
 namespace jaxrnn {
 
-// Packs b [depth, columns], of which `source` is the transpose.
-template <class T>
-void pack_transposed(const Kernels<T>& kernels, Matrix source, Index depth, Index columns,
-                     Panels<T> target) {
-  const Index width = kernels.panel_width;
-  for (Index first = 0; first < columns; first += width, target.data += target.stride) {
-    kernels.transpose(source.from(first, 0), smaller(width, columns - first), depth, target.data,
-                      width);
-  }
-}
-
 // The right-hand side of a product, [depth, gates * units], as part of an operand of the pass.
 struct WeightSource {
   Array array = Array::kKernel;
@@ -48,10 +37,10 @@ class Slabs {
   Index row_stride() const { return row_stride_; }
 
  protected:
-  Slabs(const Settings& settings, const WeightSource& source, const Plan& plan)
+  Slabs(const Settings& settings, const WeightSource& source, const Blocking& blocking)
       : source_(source),
         lanes_(settings.kernels<T>().lanes),
-        slab_units_(plan.slab_units),
+        slab_units_(blocking.slab_units),
         row_stride_(padded_stride<T>(source.gates * slab_units_)) {}
 
   Index gate_stride(Index slab) const { return round_up(units(slab).count, lanes_); }
@@ -75,15 +64,15 @@ class Weights : public Slabs<T> {
   using Slabs<T>::slabs, Slabs<T>::units;
 
   Weights(const Problem& problem, const Settings& settings, const WeightSource& source,
-          Packing packing, const Plan& plan, Scratch& scratch)
-      : Slabs<T>(settings, source, plan),
+          const Blocking& blocking, Scratch& scratch)
+      : Slabs<T>(settings, source, blocking),
         kernels_(settings.kernels<T>()),
         matrix_{problem.in[source.array], problem.columns_of(source.array)},
-        packing_(packing),
-        blocks_(ceil_div(source.depth, plan.depth_block)),
+        packing_(blocking.packing),
+        blocks_(ceil_div(source.depth, depth_block(settings))),
         panel_stride_(padded_stride<T>(ceil_div(source.depth, blocks_) * kernels_.panel_width)),
-        block_size_(source.gates * plan.slab_units / kernels_.panel_width * panel_stride_) {
-    if (packing == Packing::kAhead) packed_ = scratch.take<T>(slabs() * blocks_ * block_size_);
+        block_size_(source.gates * blocking.slab_units / kernels_.panel_width * panel_stride_) {
+    if (packing_ == Packing::kAhead) packed_ = scratch.take<T>(slabs() * blocks_ * block_size_);
     if (source.bias) bias_ = scratch.take<T>(slabs() * row_stride_);
   }
 
@@ -91,12 +80,14 @@ class Weights : public Slabs<T> {
   Index spare_size() const { return packing_ == Packing::kOnUse ? block_size_ : 0; }
 
   // Must be called once for each slab, before it is used.
-  void prepare(Index slab) const {
+  void prepare(Range range) const {
     for (Index block = 0; packed_ && block < blocks_; ++block)
-      pack(slab, block, packed(slab, block));
-    for (int gate = 0; bias_ && gate < source_.gates; ++gate) {
-      kernels_.load({source_.bias + first_column(slab, gate)}, 1, units(slab).count,
-                    bias_ + place(slab, gate), 0);
+      pack(range, block, packed(range.first, block));
+    for (Index slab = range.first; bias_ && slab < range.end(); ++slab) {
+      for (int gate = 0; gate < source_.gates; ++gate) {
+        kernels_.load({source_.bias + first_column(slab, gate)}, 1, units(slab).count,
+                      bias_ + place(slab, gate), 0);
+      }
     }
   }
 
@@ -107,7 +98,7 @@ class Weights : public Slabs<T> {
 
   // c = bias + a * slab. Of each row of a, the `spans` together make up the depth.
   void multiply(Index slab, const T* const* a, Index rows, std::span<const Range> spans, T* c,
-                T* spare) const {
+                T* spare, PrefetchQueue& prefetch) const {
     if (rows == 0) return;
     const T* bias = bias_ ? bias_ + place(slab, 0) : nullptr;
     if (packing_ == Packing::kNever) return multiply_unpacked(slab, a, rows, spans[0], bias, c);
@@ -117,10 +108,14 @@ class Weights : public Slabs<T> {
                           .columns = source_.gates * gate_stride(slab),
                           .c = c,
                           .c_stride = row_stride_,
-                          .addend = bias};
+                          .addend = bias,
+                          .prefetch = &prefetch};
     for (Index block = 0; block < blocks_; ++block) {
       product.b = {packed_ ? packed(slab, block) : spare, panel_stride_};
-      if (!packed_) pack(slab, block, spare);
+      if (!packed_) {
+        pack({slab, 1}, block, spare);
+        block + 1 < blocks_ ? queue(slab, block + 1, prefetch) : queue(slab + 1, 0, prefetch);
+      }
       select_spans(spans, depths(block), product);
       kernels_.multiply(product);
       product.addend = c;
@@ -137,16 +132,49 @@ class Weights : public Slabs<T> {
     return packed_ + (slab * blocks_ + block) * block_size_;
   }
 
-  void pack(Index slab, Index block, T* target) const {
-    const Range depth = depths(block), columns = units(slab);
-    const Panels<T> panels = {target, panel_stride_};
+  // The part of the source that one gate of a slab has in one block.
+  Matrix source_of(Index slab, Index block, int gate) const {
+    const Index first = depths(block).first;
+    if (source_.transposed) return matrix_.from(units(slab).first, source_.first_column + first);
+    return matrix_.from(first, first_column(slab, gate));
+  }
+
+  // Packs one block of each of the slabs. `target` is that of the first.
+  void pack(Range range, Index block, T* target) const {
+    const Index depth = depths(block).count, width = kernels_.panel_width;
+    const Index slab_size = blocks_ * block_size_;
     if (source_.transposed) {
-      const Matrix corner = matrix_.from(columns.first, source_.first_column + depth.first);
-      return pack_transposed(kernels_, corner, depth.count, columns.count, panels);
+      for (Index i = 0; i < range.count; ++i) {
+        const Matrix source = source_of(range.first + i, block, 0);
+        const Index count = units(range.first + i).count;
+        for (Index first = 0; first < count; first += width) {
+          kernels_.transpose(source.from(first, 0), smaller(width, count - first), depth,
+                             target + i * slab_size + first / width * panel_stride_, width);
+        }
+      }
+      return;
     }
+    // A few rows at a time across all the slabs, so that the source is read in long runs.
+    const Index run = range.count > 1 ? 8 : depth, top = depths(block).first;
+    for (Index k = 0; k < depth; k += run) {
+      for (int gate = 0; gate < source_.gates; ++gate) {
+        for (Index slab = range.first; slab < range.end(); ++slab) {
+          const Panels<T> panels = {target + (slab - range.first) * slab_size + k * width,
+                                    panel_stride_};
+          kernels_.pack(matrix_.from(top + k, first_column(slab, gate)), smaller(run, depth - k),
+                        units(slab).count, panels, gate * gate_stride(slab));
+        }
+      }
+    }
+  }
+
+  // Has the source of a block fetched during the product before it is packed.
+  void queue(Index slab, Index block, PrefetchQueue& prefetch) const {
+    if (slab >= slabs()) return;
+    const Index depth = depths(block).count, count = units(slab).count;
     for (int gate = 0; gate < source_.gates; ++gate) {
-      kernels_.pack(matrix_.from(depth.first, first_column(slab, gate)), depth.count, columns.count,
-                    panels, gate * gate_stride(slab));
+      prefetch.add(source_of(slab, block, gate), source_.transposed ? count : depth,
+                   source_.transposed ? depth : count);
     }
   }
 
@@ -155,10 +183,9 @@ class Weights : public Slabs<T> {
     product.span_count = 0;
     Index start = 0;
     for (const Range& span : spans) {
-      const Index first = std::max(start, block.first);
-      const Index end = std::min(start + span.count, block.end());
-      if (first < end)
-        product.spans[product.span_count++] = {span.first + first - start, end - first};
+      const Range both = block.overlap({start, span.count});
+      if (both.count > 0)
+        product.spans[product.span_count++] = {span.first + both.first - start, both.count};
       start += span.count;
     }
   }

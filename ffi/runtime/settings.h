@@ -20,7 +20,7 @@ struct Settings {
   Index row_block = 0;     // the most rows that go through a sequence together
   Index column_block = 0;  // the hidden units in a slab
   Index depth_block = 0;   // the terms of a sum that are added in registers
-  Index hoisted_rows = 0;  // the rows, over all steps, whose xW is computed in one go
+  Index chunk_rows = 0;    // the rows, over all steps, whose xW or dx is computed in one go
 
   template <class T>
   const Kernels<T>& kernels() const {

@@ -24,7 +24,7 @@ PLANS = [
     {},
     {"use_all_threads": True, "split": "rows"},
     {"use_all_threads": True, "split": "columns"},
-    {"use_all_threads": True, "row_block": 5, "column_block": 1, "hoisted_rows": 1},
+    {"use_all_threads": True, "row_block": 5, "column_block": 1, "chunk_rows": 1},
 ]
 
 

@@ -21,7 +21,7 @@ from jaxrnn._runtime import override
 ISAS = jaxrnn.info()["available_isas"]
 
 # (N, C, K, T). Tiles have 1 to 6 rows; vectors 2 to 16 lanes; panels 4 to 64 columns. Sums are cut
-# at a depth of 256, batches at 192 rows and the weights' gradients at 1024 steps. Up to 4 rows in
+# at a depth of 256, batches at 96 rows and the weights' gradients at 1024 steps. Up to 4 rows in
 # all are not packed, and a single step is packed on use.
 EDGES = [
     (1, 1, 1, 3),

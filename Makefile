@@ -1,0 +1,56 @@
+# Every target sets up what it needs, in $(VENV).
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTENSION_SOURCES := pyproject.toml $(shell find ffi -type f)
+CXX_SOURCES := $(shell find ffi tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu')
+
+.PHONY: demo test test-peers lint format bench check-gpu
+.PRECIOUS: $(VENV)/.group-%
+
+demo: $(VENV)/.built $(VENV)/.group-examples
+	$(BIN)/python examples/char_lm.py
+
+test: $(VENV)/.built $(VENV)/.group-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-peers: $(VENV)/.built $(VENV)/.group-peers
+	$(BIN)/pytest -q tests/peers
+
+lint: $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+bench: $(VENV)/.built $(VENV)/.group-bench
+	@test -e build/onednn/include/dnnl.hpp \
+	  || micromamba create -y -q -p build/onednn -c conda-forge 'onednn=*=omp*' \
+	  || echo "oneDNN could not be installed with micromamba, and will be reported as missing."
+	$(BIN)/python -m benchmarks.suite
+	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.precision
+
+# Installs nothing, so that it runs offline. docs/cuda.md lists what $(PYTHON) must have.
+check-gpu:
+	PYTHON=$(PYTHON) tests/cuda/check-gpu
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'pip>=25.1'
+	@touch $@
+
+# An editable install: changes to Python take effect at once, and changes to ffi/ rebuild.
+$(VENV)/.built: $(VENV)/.created $(EXTENSION_SOURCES)
+	@echo "Compiling the kernels, which takes about a minute."
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.created pyproject.toml
+	$(BIN)/pip install -q --group $*
+	@touch $@

@@ -1,0 +1,50 @@
+// Memory that will be needed soon, to be fetched while a product keeps the CPU busy.
+//
+// Epilogues and copies are short bursts of work on data that is far out in memory, while a product
+// is long and needs little. So the GEMM takes one line from this queue every few terms of its sum.
+
+#pragma once
+
+#include "core/types.h"
+
+namespace jaxrnn {
+
+class PrefetchQueue {
+ public:
+  // Beyond this, the first lines would leave L2 before they are used.
+  static constexpr Index kCapacity = 4096;
+
+  JAXRNN_INLINE void clear() { next_ = end_ = 0; }
+
+  // Lines that do not fit are dropped.
+  JAXRNN_INLINE void add(const void* address, Index bytes) {
+    const auto start = reinterpret_cast<std::uintptr_t>(address);
+    const std::uintptr_t first = start / kCacheLine * kCacheLine;
+    const Index count = smaller(ceil_div(start - first + bytes, kCacheLine), kCapacity - end_);
+    for (Index i = 0; i < count; ++i) lines_[end_ + i] = first + i * kCacheLine;
+    end_ += count;
+  }
+
+  JAXRNN_INLINE void add(const Matrix& matrix, Index rows, Index columns) {
+    if (next_ == end_) clear();
+    const Index bytes = columns * size_of(matrix.data.dtype);
+    for (Index i = 0; i < rows && end_ < kCapacity; ++i) add(matrix.row(i).address, bytes);
+  }
+
+  struct Lines {
+    const std::uintptr_t* first;
+    Index count;
+  };
+  JAXRNN_INLINE Lines take(Index most) {
+    const Lines lines = {lines_ + next_, smaller(most, end_ - next_)};
+    next_ += lines.count;
+    return lines;
+  }
+
+ private:
+  Index next_;
+  Index end_;
+  std::uintptr_t lines_[kCapacity];
+};
+
+}  // namespace jaxrnn

@@ -1,0 +1,156 @@
+// One block of rows on its way through the sequence, in FWD or BWD: a chunk of steps at a time, and
+// each step tile by tile.
+//
+// The products with the input kernel, xW and dx, do not depend on the state. So they are done for a
+// whole *chunk* of steps at once, which makes good use of W even with a single row. A chunk's size
+// is bounded, and with it the scratch.
+
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "passes/recurrence.h"
+#include "passes/walk.h"
+
+namespace jaxrnn {
+
+template <class T, class W>
+class RowBlock {
+ protected:
+  RowBlock(const Recurrence<T, W>& shared, Range rows, Team& team)
+      : shared_(shared),
+        problem_(shared.problem),
+        walk_(shared.pass, problem_, rows, shared.context.slot_stride, shared.zeros, scratch_),
+        capacity_(
+            std::max(smaller(shared.plan.chunk_rows - 1 + rows.count, rows.count * problem_.steps),
+                     rows.count)),
+        visits_(scratch_.take<Visit<T>>(capacity_)),
+        x_rows_(scratch_.take<Index>(capacity_)),
+        steps_(scratch_.take<Range>(capacity_)),
+        team_(team),
+        benches_(scratch_.take<Bench>(team.size())) {
+    Index row_stride = 0, spare_size = 0;
+    for (const W& weights : shared.weights) {
+      row_stride = std::max(row_stride, weights.row_stride());
+      spare_size = std::max(spare_size, weights.spare_size());
+    }
+    const Index most = shared.pass == Pass::kForward ? rows.count : capacity_;
+    for (int member = 0; member < team.size(); ++member) {
+      benches_[member] = {scratch_.take<const T*>(most), scratch_.take<const T*>(most),
+                          scratch_.take<T>(most * row_stride), scratch_.take<T>(spare_size),
+                          scratch_.take<PrefetchQueue>(1)};
+      benches_[member].prefetch->clear();
+    }
+  }
+
+  // One thread's buffers for the tile that it is working on.
+  struct Bench {
+    const T** operands;  // [rows]
+    const T** products;  // [rows]
+    T* sums;             // [rows, row_stride]
+    T* spare;            // for packing on use
+    PrefetchQueue* prefetch;
+  };
+
+  // Walks on by one chunk, and returns the number of its visits. Zero at the end.
+  Index next_chunk() {
+    Index rows = 0;
+    step_count_ = 0;
+    while (rows < shared_.plan.chunk_rows && !walk_.done()) {
+      const Index count = walk_.advance(visits_ + rows, x_rows_ + rows);
+      if (count > 0) steps_[step_count_++] = {rows, count};
+      rows += count;
+    }
+    return rows;
+  }
+
+  // Calls body(visits, order) for each step of the chunk. The slabs that one step ends with are
+  // still in cache, so the order alternates and the next step begins with them.
+  template <class Body>
+  void for_each_step(const Body& body) {
+    for (Index step = 0; step < step_count_; ++step) {
+      order_ = order_ == Order::kAscending ? Order::kDescending : Order::kAscending;
+      body(steps_[step], order_);
+    }
+  }
+
+  // Calls body(part) for a few parts of `rows`, in parallel: for light work on each row.
+  template <class Body>
+  void for_each_part(Range rows, const Body& body) const {
+    const Index parts = smaller(team_.size(), ceil_div(rows.count, kMinPartRows));
+    team_.for_each(parts, [&](Index part, int) { body(rows.part(part, parts)); });
+  }
+
+  // Calls body(slab, part of the rows, bench) for all tiles of `weights` by `rows`, in parallel.
+  template <class Body>
+  void for_each_tile(const W& weights, Range rows, Order order, const Body& body) const {
+    // With more threads than slabs, the rows are cut too.
+    const Index parts = std::max<Index>(smaller(team_.size() / weights.slabs(), rows.count), 1);
+    const auto tile = [=, benches = benches_](Index item, int member) {
+      if (parts == 1) return body(item, rows, benches[member]);
+      body(item / parts, rows.part(item % parts, parts), benches[member]);
+    };
+    team_.for_each(weights.slabs() * parts, tile, order);
+  }
+
+  // Multiplies `spans` of operand_of(row), for each of `rows`, by a slab. Returns a pointer to each
+  // row's product, on the bench. A null operand is zero, and costs nothing.
+  template <class OperandOf>
+  const T* const* multiply(const W& weights, Index slab, Range rows, std::span<const Range> spans,
+                           const Bench& bench, const OperandOf& operand_of) const {
+    Index count = 0;
+    for (Index i = 0; i < rows.count; ++i) {
+      const T* operand = operand_of(rows.first + i);
+      bench.products[i] = operand ? bench.sums + count * weights.row_stride() : shared_.zeros;
+      if (operand) bench.operands[count++] = operand;
+    }
+    weights.multiply(slab, bench.operands, count, spans, bench.sums, bench.spare, *bench.prefetch);
+    return bench.products;
+  }
+
+  // Queues the parts of y and of the tape that an epilogue is about to touch.
+  void prefetch_for_epilogue(Range rows, Range units, const Bench& bench) const {
+    PrefetchQueue& queue = *bench.prefetch;
+    queue.clear();
+    if (shared_.plan.one_strip) return;
+    const Index fields = problem_.cell->hidden_fields + problem_.cell->output_fields;
+    const Index y_size = size_of(problem_.dtype), hidden = problem_.hidden_size;
+    // A projection's fields differ in size. Prefetching is only a hint, so it does without.
+    if (problem_.output_size != hidden) return;
+    for (const Visit<T>& visit : std::span(visits_ + rows.first, rows.count)) {
+      queue.add(static_cast<const char*>(visit.y) + units.first * y_size, units.count * y_size);
+      if (!visit.record) continue;
+      if (units.count == hidden) {
+        queue.add(visit.record, fields * hidden * sizeof(T));
+        continue;
+      }
+      for (Index field = 0; field < fields; ++field) {
+        queue.add(visit.record + field * hidden + units.first, units.count * sizeof(T));
+      }
+    }
+  }
+
+  // The chunk's rows of x or dx.
+  Matrix chunk_of(Data x) const { return {x, problem_.input_size, x_rows_}; }
+
+  const Recurrence<T, W>& shared_;
+  const Problem& problem_;
+  Scratch scratch_;
+  Walk<T> walk_;
+  const Index capacity_;    // the most visits in a chunk
+  Visit<T>* const visits_;  // [capacity]
+
+ private:
+  static constexpr Index kMinPartRows = 8;
+
+  Index* const x_rows_;  // [capacity]
+  Range* const steps_;   // the visits of each step that has any
+  Team& team_;
+  Bench* const benches_;
+  // The leader writes these, so they stay clear of what the whole team reads.
+  alignas(2 * kCacheLine) Index step_count_ = 0;
+  Order order_ = Order::kAscending;
+};
+
+}  // namespace jaxrnn
