@@ -14,7 +14,7 @@ namespace {
 constexpr double kVectorFmasPerCycle = 2;
 constexpr double kInt8Speedup = 1.7;
 constexpr double kL2BytesPerCycle = 32;
-constexpr double kL3BytesPerCycle = 20;
+constexpr double kMissBytesPerCycle = 50;    // the extra time for weights that are not in L2
 constexpr double kSharedBytesPerCycle = 10;  // reading what another core has just written
 constexpr double kGateCycles = 10;           // the epilogue, for one vector of one gate
 constexpr double kMeetingCycles = 1000;      // for two threads to end a loop and start the next
@@ -22,6 +22,7 @@ constexpr double kMeetingCyclesPerThread = 100;
 constexpr double kWakeCycles = 100'000;  // until a sleeping thread runs
 constexpr double kCallCycles = 10'000;   // what waking it costs the caller
 
+constexpr Index kBlockRows = 96;
 constexpr Index kMaxUnpackedRows = 4;
 
 Index or_else(Index chosen, Index automatic) { return chosen > 0 ? chosen : automatic; }
@@ -30,6 +31,7 @@ Index or_else(Index chosen, Index automatic) { return chosen > 0 ? chosen : auto
 template <class T>
 struct StepModel {
   const Kernels<T>& kernels;
+  double steps;
   double rows;
   double fmas;  // in a cycle
   double weight_size;
@@ -45,9 +47,16 @@ struct StepModel {
     const double strips = std::ceil(own_rows / kernels.tile_rows);
     const double recurrent =
         std::max(own_rows * share * recurrent_weights / fmas, strips * bytes / kL2BytesPerCycle);
-    const double missed = std::max(0.0, bytes - 0.75 * l2_bytes()) / kL3BytesPerCycle;
     const double rest = input_weights / fmas + gate_values / kernels.lanes * kGateCycles;
-    return recurrent + missed + own_rows * share * rest;
+    // R is read once for each block of rows, and W once for each chunk.
+    const double trips = own_rows / kBlockRows;
+    const double misses = std::ceil(trips) * missed(bytes) +
+                          std::max(trips, 1 / steps) * missed(share * input_weights * weight_size);
+    return recurrent + own_rows * share * rest + misses;
+  }
+
+  static double missed(double bytes) {
+    return std::max(0.0, bytes - 0.75 * l2_bytes()) / kMissBytesPerCycle;
   }
 
   double by_rows(int threads) const { return cycles(std::ceil(rows / threads), 1); }
@@ -64,11 +73,13 @@ struct StepModel {
 
 template <class T>
 StepModel<T> model_step(Pass pass, const Problem& p, Index visits, const Kernels<T>& kernels) {
-  StepModel<T> model{kernels, static_cast<double>(visits) / std::max<Index>(p.steps, 1),
+  const double steps = std::max<Index>(p.steps, 1);
+  StepModel<T> model{kernels, steps, visits / steps,
                      kVectorFmasPerCycle * kernels.lanes * (p.quantized ? kInt8Speedup : 1),
                      p.quantized ? 1.0 : sizeof(T)};
   if (pass == Pass::kForward || p.out[Array::kX])
     model.input_weights = 1.0 * p.input_size * p.gate_columns();
+  if (pass == Pass::kForward) model.operand_values = p.input_size;
   model.gate_values = p.gate_columns();
   model.stages = p.cell->stages;
   for (int s = 0; s < p.cell->stages; ++s) {
@@ -87,8 +98,9 @@ void choose_split(const StepModel<T>& model, const Problem& p, const Resources& 
   const Index slabs = ceil_div(p.hidden_size, model.kernels.panel_width);
   double best = settings.use_all_threads ? std::numeric_limits<double>::infinity()
                                          : p.steps * model.by_rows(1);
+  const auto start_up = [](int threads) { return kWakeCycles / 2 + kCallCycles * (threads - 1); };
   const auto consider = [&](int threads, bool split_rows, double step) {
-    const double total = p.steps * step + kWakeCycles / 2 + kCallCycles * (threads - 1);
+    const double total = p.steps * step + start_up(threads);
     if (total >= best) return;
     best = total;
     plan.threads = threads;
@@ -96,6 +108,7 @@ void choose_split(const StepModel<T>& model, const Problem& p, const Resources& 
   };
   const int most = resources.pool.threads;
   for (int threads = settings.use_all_threads ? std::max(most, 2) : 2; threads <= most; ++threads) {
+    if (start_up(threads) >= best) break;
     if (settings.split != Split::kColumns) consider(threads, true, model.by_rows(threads));
     if (settings.split != Split::kRows) consider(threads, false, model.by_columns(threads, slabs));
   }
@@ -138,7 +151,8 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
   const double weight_bytes = (model.input_weights + model.recurrent_weights) * model.weight_size;
   const double in_l2s = weight_bytes / (plan.split_rows ? 1 : plan.threads) / l2_bytes();
   plan.chunk_rows = or_else(settings.chunk_rows, in_l2s <= 0.5 ? 24 : in_l2s <= 8 ? 64 : 256);
-  plan.row_blocks = ceil_div(p.rows, or_else(settings.row_block, in_l2s <= 8 ? 96 : 192));
+  plan.row_blocks =
+      ceil_div(p.rows, or_else(settings.row_block, in_l2s <= 8 ? kBlockRows : 2 * kBlockRows));
   if (plan.split_rows) plan.row_blocks = smaller(round_up(plan.row_blocks, plan.threads), p.rows);
   plan.one_strip = model.rows <= model.kernels.tile_rows;
 
