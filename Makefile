@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 EXTENSION_SOURCES := pyproject.toml $(shell find ffi -type f)
 CXX_SOURCES := $(shell find ffi tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test test-peers lint format bench check-gpu
+.PHONY: demo test test-peers docs lint format bench check-gpu
 .PRECIOUS: $(VENV)/.group-%
 
 demo: $(VENV)/.built $(VENV)/.group-examples
@@ -17,6 +17,9 @@ test: $(VENV)/.built $(VENV)/.group-test
 
 test-peers: $(VENV)/.built $(VENV)/.group-peers
 	$(BIN)/pytest -q tests/peers
+
+docs: $(VENV)/.group-docs
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -1,0 +1,34 @@
+"""Runs the Python blocks of a Markdown page: `python tests/manual_support.py README.md`.
+
+It needs only the standard library, so that .ci/package can use it in a bare environment.
+"""
+
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+PYTHON_BLOCK = re.compile(r"^ *```py(?:thon)?\b.*\n((?s:.*?))^ *```$", re.MULTILINE)
+
+
+def python_blocks(page):
+    """Each block's source, padded so that a traceback gives the line in the page."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        "\n" * text.count("\n", 0, block.start(1)) + textwrap.dedent(block[1])
+        for block in PYTHON_BLOCK.finditer(text)
+    ]
+
+
+def run_page(page):
+    """Runs the blocks in order, in one namespace."""
+    blocks = python_blocks(page)
+    if not blocks:
+        raise ValueError(f"{page} has no Python block.")
+    namespace = {"__name__": "__main__"}
+    for block in blocks:
+        exec(compile(block, str(page), "exec"), namespace)
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]))
