@@ -25,6 +25,8 @@ nav:
       - architecture.md
       - verification.md
 
+exclude_docs: "*.py*"
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -54,7 +56,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: [griffe_inherited_docstrings]
+            extensions: [griffe_inherited_docstrings, docs/reference/extension.py]
             filters: ["!^_", "^__call__$"]
             inherited_members: true
             members_order: source
