@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 EXTENSION_SOURCES := pyproject.toml $(shell find ffi -type f)
 CXX_SOURCES := $(shell find ffi tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test test-peers docs lint format bench check-gpu
+.PHONY: demo test test-peers docs notebooks lint format bench check-gpu
 .PRECIOUS: $(VENV)/.group-%
 
 demo: $(VENV)/.built $(VENV)/.group-examples
@@ -20,6 +20,12 @@ test-peers: $(VENV)/.built $(VENV)/.group-peers
 
 docs: $(VENV)/.group-docs
 	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
+
+# To run only one: make notebooks NOTEBOOKS=notebooks/1-tour.ipynb
+NOTEBOOKS ?= notebooks/*.ipynb
+notebooks: $(VENV)/.built $(VENV)/.group-notebooks
+	$(BIN)/jupyter-nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
+	  --ExecutePreprocessor.coalesce_streams=True $(NOTEBOOKS)
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .
