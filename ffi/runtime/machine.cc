@@ -61,14 +61,17 @@ void set_float_mode(std::uint64_t) {}
 const std::vector<const InstructionSet*>& available_instruction_sets() {
   static const auto sets = [] {
     std::vector<const InstructionSet*> found = {&baseline::kInstructionSet};
-#if defined(__x86_64__)
     // These also check that the operating system saves the registers. Every CPU with AVX2 has F16C.
+#ifdef JAXRNN_WITH_AVX2
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       found.push_back(&avx2::kInstructionSet);
-      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-        found.push_back(&avx512::kInstructionSet);
-      }
+    }
+#endif
+#ifdef JAXRNN_WITH_AVX512
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("fma")) {
+      found.push_back(&avx512::kInstructionSet);
     }
 #endif
     return found;

@@ -1,0 +1,15 @@
+# Programs that run the passes without XLA or Python. .ci/native builds them in several ways.
+
+cmake_minimum_required(VERSION 3.26)
+project(jaxrnn_native_tests LANGUAGES CXX)
+
+include(../../ffi/passes.cmake)
+
+add_library(harness STATIC example.cc pools.cc reference.cc tensor.cc)
+target_link_libraries(harness PUBLIC jaxrnn_passes)
+
+foreach(program check_passes check_large_arrays measure_activations)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE harness)
+endforeach()
+target_link_options(check_passes PRIVATE LINKER:--wrap=posix_memalign)
