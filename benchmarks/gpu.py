@@ -18,7 +18,7 @@ from jax.experimental import rnn
 from benchmarks.cases import SHAPES, Case, Data, named_cases, random_data
 from benchmarks.contestants import flax, jaxrnn, swap_major
 from benchmarks.contestants.jitted import compiled_pass
-from benchmarks.contestants.torch import _module as torch_module
+from benchmarks.contestants.torch import make_module
 from benchmarks.timing import Budget, Sampler, add_budget_arguments, best_times, sampler
 
 KERNELS = "kernels"
@@ -48,7 +48,7 @@ def _cudnn_in_jax(case: Case, data: Data) -> Rival:
 
 
 def _cudnn_in_torch(case: Case, data: Data) -> Rival:
-    module = torch_module(case, data.weights).cuda()
+    module = make_module(case, data.weights).cuda()
     x = torch.from_numpy(swap_major(data.x)).cuda().requires_grad_(case.training)
     dy = torch.from_numpy(swap_major(data.dy)).cuda()
 

@@ -58,14 +58,14 @@ def _onnxruntime(case: Case, data: Data) -> _Job | None:
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
 
-    from benchmarks.contestants.onnxruntime import _model
+    from benchmarks.contestants.onnxruntime import make_model
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = core_count()
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        source.write_bytes(_model(case, data.weights))
+        source.write_bytes(make_model(case, data.weights))
         # Without VNNI its sums saturate, unless the weights keep to seven bits.
         quantize_dynamic(source, target, per_channel=True, reduce_range=True)
         session = onnxruntime.InferenceSession(target, options, providers=["CPUExecutionProvider"])
@@ -78,10 +78,10 @@ def _torch(case: Case, data: Data) -> _Job | None:
         return None
     import torch
 
-    from benchmarks.contestants.torch import _module
+    from benchmarks.contestants.torch import make_module
 
     # Only the children of a module are replaced.
-    parent = torch.nn.Sequential(_module(case, data.weights))
+    parent = torch.nn.Sequential(make_module(case, data.weights))
     module = torch.ao.quantization.quantize_dynamic(parent, dtype=torch.qint8)[0]
     run = partial(torch.inference_mode()(module), torch.from_numpy(swap_major(data.x)))
     return _Job(run, lambda result: swap_major(result[0].numpy()))

@@ -30,7 +30,7 @@ def _constants(case: Case, weights: Arrays) -> Arrays:
     return {"W": kernel.T[None], "R": recurrent_kernel.T[None], "B": biases[None]}
 
 
-def _model(case: Case, weights: Arrays) -> bytes:
+def make_model(case: Case, weights: Arrays) -> bytes:
     _, batch, inputs, hidden, steps = case.shape
     constants = _constants(case, weights)
     node = helper.make_node(
@@ -57,7 +57,7 @@ def entries(case: Case, data: Data) -> Iterator[Entry]:
     options.intra_op_num_threads = core_count()
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     session = onnxruntime.InferenceSession(
-        _model(case, data.weights), options, providers=["CPUExecutionProvider"]
+        make_model(case, data.weights), options, providers=["CPUExecutionProvider"]
     )
     _, batch, _, hidden, steps = case.shape
     y = onnxruntime.OrtValue.ortvalue_from_shape_and_type([steps, 1, batch, hidden], np.float32)

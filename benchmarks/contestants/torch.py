@@ -18,7 +18,7 @@ def version() -> str:
     return str(torch.__version__)
 
 
-def _module(case: Case, weights: Arrays) -> torch.nn.Module:
+def make_module(case: Case, weights: Arrays) -> torch.nn.Module:
     _, _, inputs, hidden, _ = case.shape
     module = (torch.nn.LSTM if case.cell == "lstm" else torch.nn.GRU)(inputs, hidden)
     recurrent_bias = np.zeros_like(weights["bias"])
@@ -34,7 +34,7 @@ def _module(case: Case, weights: Arrays) -> torch.nn.Module:
 
 
 def _entry(case: Case, data: Data, use_onednn: bool) -> Entry:
-    module = _module(case, data.weights)
+    module = make_module(case, data.weights)
     x = torch.from_numpy(swap_major(data.x)).requires_grad_(case.training)
     dy = torch.from_numpy(swap_major(data.dy))
     leaves = [x, *module.parameters()]
