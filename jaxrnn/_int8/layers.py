@@ -23,7 +23,6 @@ from jaxrnn._layers.recurrent import Carry
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.weighted import CellLayer, WeightedLayer
 from jaxrnn._ops.primitives import bind, define
-from jaxrnn._ops.sharding import run_on_shards
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
@@ -31,6 +30,10 @@ from jaxrnn._plain.problem import Problem
 int8_p = define("jaxrnn_int8", "fwd", passes.forward)
 
 NEEDS_SCALE = "needs a fixed scale. Pass data_scale and data_shift, or calibration, to quantize."
+
+
+def _run_fused(problem: Problem, operands: Arrays) -> Arrays:
+    return bind(int8_p, problem, operands, problem.outputs)
 
 
 @jax.custom_jvp
@@ -42,6 +45,17 @@ def _undifferentiated(arrays: Arrays) -> Arrays:
 @_undifferentiated.defjvp
 def _refuse_gradient(primals: Any, tangents: Any) -> NoReturn:
     raise TypeError(NO_GRADIENT)
+
+
+def output_type_name(owner: str, output_dtype: Any) -> str:
+    """The argument `output_dtype`, checked, as `"float32"` or `"uint8"`."""
+    try:
+        name = "None" if output_dtype is None else jnp.dtype(output_dtype).name
+    except TypeError:
+        name = repr(output_dtype)
+    if name not in ("float32", "uint8"):
+        raise ValueError(f"{owner}: output_dtype must be float32 or uint8, got {name}.")
+    return name
 
 
 def _checked_code(owner: str, data_scale: Any, data_shift: Any) -> Code:
@@ -80,6 +94,9 @@ class Quantized(WeightedLayer):
     data_scale: jax.Array | None = None
     data_shift: jax.Array | None = None
     output_dtype: str = dataclasses.field(default="float32", metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "output_dtype", output_type_name(self._name, self.output_dtype))
 
     @property
     def _cell(self) -> Int8Cell:
@@ -132,16 +149,9 @@ class Quantized(WeightedLayer):
             super()._check_input_type(x)
 
     def _run_cell(self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps) -> Arrays:
-        insists = steps.implementation == "ffi"
-        problem = Problem(self.cell, np.dtype("float32"), steps.reverse, steps.time_major, insists)
+        problem = steps.problem(self.cell, np.dtype("float32"))
         data = {k: self._converted(k, v, jnp.float32) for k, v in {"x": x, **state}.items()}
-        operands = _undifferentiated(data | weights)
-        if steps.control is not None:
-            operands["control"] = steps.control
-        if steps.implementation == "xla":
-            outputs = run_on_shards(passes.forward, problem, operands, problem.outputs)
-        else:
-            outputs = bind(int8_p, problem, operands, problem.outputs)
+        outputs = steps.run(_run_fused, problem, _undifferentiated(data | weights))
         wanted = {"y": np.dtype(self.output_dtype), **{k: v.dtype for k, v in state.items()}}
         return outputs | {k: self._converted(k, outputs[k], dtype) for k, dtype in wanted.items()}
 

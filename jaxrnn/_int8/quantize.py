@@ -19,6 +19,7 @@ from jaxrnn._int8.layers import (
     QuantizedDense,
     QuantizedRecurrent,
     QuantizedSum,
+    output_type_name,
 )
 from jaxrnn._int8.matrix import DEEPEST, quantize_matrix, stored_names
 from jaxrnn._layers import checks
@@ -64,7 +65,7 @@ def quantize(
         ('int8', 'float32')
     """
     checks.check_choice("quantize", "weight_scale", weight_scale, ("per_channel", "per_tensor"))
-    as_bytes = _is_uint8(output_dtype)
+    as_bytes = output_type_name("quantize", output_dtype) == "uint8"
     _check_layer(layer)
     code = _given_code(data_scale, data_shift)
     if calibration is not None:
@@ -74,16 +75,6 @@ def quantize(
     if as_bytes and code is None:
         raise ValueError(f"quantize: output_dtype uint8 {NEEDS_SCALE}")
     return _convert(layer, code, weight_scale == "per_channel", as_bytes)
-
-
-def _is_uint8(output_dtype: Any) -> bool:
-    try:
-        name = jnp.dtype(output_dtype).name
-    except TypeError:
-        name = repr(output_dtype)
-    if name not in ("float32", "uint8"):
-        raise ValueError(f"quantize: output_dtype must be float32 or uint8, got {name}.")
-    return name == "uint8"
 
 
 def _as_number(name: str, value: Any, low: Any, high: Any, expected: str) -> jax.Array:
@@ -111,7 +102,7 @@ def _check_layer(layer: Any) -> None:
     if not isinstance(layer, Layer):
         raise TypeError(
             f"quantize: layer must be a jaxrnn layer, got {type(layer).__name__}. "
-            "jaxrnn.convert makes one from another library's."
+            "jaxrnn.convert makes one from another library's, as_layer() from our Flax modules."
         )
     parts = jax.tree.leaves_with_path(layer, lambda node: isinstance(node, WeightedLayer))
     for path, part in parts:

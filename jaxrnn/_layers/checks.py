@@ -2,6 +2,7 @@
 
 import numbers
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -28,15 +29,15 @@ def check_float(owner: str, name: str, dtype: Any, hint: str = "") -> None:
         )
 
 
-def as_float_type(owner: str, dtype: Any) -> np.dtype:
-    """The argument `dtype`. Python's `float` means JAX's default type."""
+def as_float_type(owner: str, dtype: Any, name: str = "dtype") -> np.dtype:
+    """An argument that is a type. Python's `float` means JAX's default type."""
     try:
         checked = jnp.result_type(float) if dtype is float else jnp.dtype(dtype)
     except TypeError:
         checked = None
     if dtype is None or checked is None:
-        raise TypeError(f"{owner}: dtype must be a type such as jnp.float32, got {dtype!r}.")
-    check_float(owner, "dtype", checked)
+        raise TypeError(f"{owner}: {name} must be a type such as jnp.float32, got {dtype!r}.")
+    check_float(owner, name, checked)
     return checked
 
 
@@ -67,6 +68,23 @@ def describe(value: Any) -> str:
 def check_input_type(owner: str, x: jax.Array) -> None:
     hint = " If these are token ids, embed or one-hot encode them; otherwise cast them."
     check_float(owner, "x", x.dtype, hint if jnp.issubdtype(x.dtype, jnp.integer) else "")
+
+
+def check_not_tokens(owner: str, x: jax.Array) -> None:
+    """For an x of the wrong shape, which a wrong type would explain. int8 layers do take uint8."""
+    if x.dtype != jnp.uint8:
+        check_input_type(owner, x)
+
+
+def as_shape(owner: str, name: str, value: Any) -> tuple[int, ...]:
+    """A shape, from a sequence of sizes or from one. They may be symbolic."""
+    shape = tuple(value) if isinstance(value, Sequence) else (value,)
+    for size in (size for size in shape if not jax.export.is_symbolic_dim(size)):
+        if not isinstance(size, numbers.Integral):
+            raise TypeError(f"{owner}: {name} must be a tuple of integers, got {describe(value)}.")
+        if size < 0:
+            raise ValueError(f"{owner}: {name} must have no negative size, got {value}.")
+    return shape
 
 
 def as_flag(owner: str, name: str, value: Any) -> bool:

@@ -1,7 +1,6 @@
 """How every recurrent layer is called."""
 
 import functools
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -117,11 +116,7 @@ class RecurrentLayer(Layer):
         self, batch_shape: int | Sequence[int], dtype: DTypeLike | None = None
     ) -> Carry:
         """A carry of zeros, by default in the weights' type but at least float32."""
-        if isinstance(batch_shape, numbers.Integral):
-            batch_shape = (int(batch_shape),)
-        if not isinstance(batch_shape, Sequence):
-            raise TypeError(f"{self._name}: batch_shape must be a tuple, got {batch_shape!r}.")
-        return self._zero_carry(tuple(batch_shape), dtype)
+        return self._zero_carry(checks.as_shape(self._name, "batch_shape", batch_shape), dtype)
 
     def output(self, carry: Carry) -> jax.Array:
         """The top layer's last h, with directions merged: a summary of each sequence."""
@@ -162,7 +157,8 @@ def _check_call(
     layer: RecurrentLayer, x: jax.Array, carry: Carry, key: jax.Array | None, signature: str
 ) -> None:
     """Checks the key, and looks for arguments in the wrong place."""
-    name, leaves = layer._name, jax.tree.leaves(carry)
+    name = layer._name
+    leaves = [checks.as_array(name, "carry", leaf) for leaf in jax.tree.leaves(carry)]
     if key is not None:
         checks.check_key(name, key)
     if leaves and all(leaf.ndim < 2 and leaf.dtype in (jnp.int32, jnp.int64) for leaf in leaves):
@@ -193,7 +189,7 @@ def _run_sequences(
     implementation: str | None,
 ) -> tuple[Carry, jax.Array]:
     if x.ndim < 2:
-        checks.check_input_type(layer._name, x)
+        checks.check_not_tokens(layer._name, x)
         expected = "[T, ..., C]" if time_major else "[..., T, C]"
         raise ValueError(
             f"{layer._name}: x must be {expected}, got shape {x.shape}. "
@@ -220,7 +216,7 @@ def _run_step(
         raise ValueError(f"{layer._name}: x_t must be [..., C], got shape {x_t.shape}.")
     _check_call(layer, x_t, carry, key, "step(carry, x_t)")
     if x_t.shape[-1] != layer.input_size:
-        checks.check_input_type(layer._name, x_t)
+        checks.check_not_tokens(layer._name, x_t)
         raise ValueError(
             f"{layer._name}: x_t has {x_t.shape[-1]} features (shape {x_t.shape}), but the layer "
             f"expects {layer.input_size}."

@@ -1,6 +1,7 @@
 """Which steps a call takes: `lengths`, `mask` and `resets`, folded into one control array."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrnn._layers.checks import as_array
-from jaxrnn._plain.problem import RESET, RUN
+from jaxrnn._ops.sharding import run_on_shards
+from jaxrnn._plain import passes
+from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.problem import RESET, RUN, Problem
 
 _LONGEST = np.iinfo(np.int32).max
 
@@ -25,6 +29,19 @@ class Steps:
 
     def reversed(self) -> "Steps":
         return dataclasses.replace(self, reverse=not self.reverse)
+
+    def problem(self, cell: Cell, dtype: np.dtype) -> Problem:
+        return Problem(cell, dtype, self.reverse, self.time_major, self.implementation == "ffi")
+
+    def run(
+        self, fused: Callable[[Problem, Arrays], Arrays], problem: Problem, operands: Arrays
+    ) -> Arrays:
+        """A layer's outputs over these steps, from `fused` unless plain JAX was asked for."""
+        if self.control is not None:
+            operands = operands | {"control": self.control}
+        if self.implementation == "xla":
+            return run_on_shards(passes.forward, problem, operands, problem.outputs)
+        return fused(problem, operands)
 
 
 def as_lengths(owner: str, lengths: Any) -> jax.Array:

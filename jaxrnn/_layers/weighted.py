@@ -11,10 +11,8 @@ from jaxrnn._layers.layer import Layer, shape_of
 from jaxrnn._layers.recurrent import NO_LAYER_AXIS, Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._ops.autodiff import run_fused
-from jaxrnn._ops.sharding import run_on_shards
-from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays, Cell
-from jaxrnn._plain.problem import Problem, accumulation_dtype
+from jaxrnn._plain.problem import accumulation_dtype
 
 _OPTIONAL = ("bias", "candidate_bias")
 TRANSPOSED = (
@@ -82,16 +80,10 @@ class WeightedLayer(Layer):
 
     def _run_cell(self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps) -> Arrays:
         """Returns y and the final state by name, from checked arrays."""
-        dtype = jnp.result_type(x, *weights.values())
-        insists = steps.implementation == "ffi"
-        problem = Problem(self._cell, dtype, steps.reverse, steps.time_major, insists)
+        problem = steps.problem(self._cell, jnp.result_type(x, *weights.values()))
         given = {"x": x, **weights, **state}
         operands = {name: array.astype(problem.dtype_of(name)) for name, array in given.items()}
-        if steps.control is not None:
-            operands["control"] = steps.control
-        if steps.implementation == "xla":
-            return run_on_shards(passes.forward, problem, operands, problem.outputs)
-        return run_fused(problem, operands)
+        return steps.run(run_fused, problem, operands)
 
 
 class CellLayer(WeightedLayer, RecurrentLayer):

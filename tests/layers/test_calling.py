@@ -182,3 +182,16 @@ def test_no_steps_or_no_rows(name, rows, steps, implementation):
     inputs = random_inputs(layer, (rows,), steps)
     options = {"lengths": np.full(rows, 3), "resets": np.ones((rows, steps), bool)}
     assert_matches_reference(layer, *inputs, 0, implementation, **options if rows else {})
+
+
+def test_initial_carry_takes_a_symbolic_batch_size():
+    (rows,) = jax.export.symbolic_shape("rows")
+    layer = random_layer("gru")
+    assert jax.eval_shape(lambda: layer.initial_carry(rows)).shape == (rows, 6)
+
+
+def test_a_carry_may_be_a_list_without_jit():
+    layer, x, h = random_layer("gru"), np.ones((2, 1, 3), np.float32), np.ones(6, np.float32)
+    expected = layer(x, h)
+    with jax.disable_jit():
+        assert_close(layer(x, h.tolist()), expected)

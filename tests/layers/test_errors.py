@@ -64,6 +64,7 @@ VALUE_ERRORS = {
     r"carry c must have shape \(2, 6\).*got \(2, 4\)": lambda: projected(x, (h[:, :4], h)),
     r"carry must be a tuple \(c, h\), got 3 parts": lambda: lstm(x, (h, h, h)),
     r"Stack: carry must be a tuple of 2, one for each layer, got 1": lambda: stack(x, (h,)),
+    r"batch_shape must have no negative size": lambda: gru.initial_carry((2, -1)),
     r"output needs a carry": lambda: gru.output(None),
     r"carry h must have shape \(2, 6\).*got \(2, 3\)": lambda: gru.output(x_t),
     # Lengths, mask and resets

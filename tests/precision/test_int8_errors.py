@@ -90,6 +90,12 @@ def test_bad_calls():
         q(BYTES.astype(np.int8))
     with pytest.raises(ValueError, match=r"x has 2 features .* expects 3"):
         q(BYTES[..., :2])
+    with pytest.raises(ValueError, match=r"x_t has 2 features .* expects 3"):
+        q.step(None, BYTES[:, 0, :2])
+    with pytest.raises(ValueError, match=r"x must be \[..., T, C\]"):
+        q(BYTES[0, 0])
+    with pytest.raises(ValueError, match="output_dtype must be float32 or uint8, got int8"):
+        dataclasses.replace(q, output_dtype=jnp.int8)
     with pytest.raises(ValueError, match=r"kernel must be int8\[4,1,1,16,4\].* got float32"):
         jax.tree.map(np.float32, q)(X)
     with pytest.raises(ValueError, match=r"got int8\[2,4,1,1,16,4\].* jax.vmap"):
