@@ -128,6 +128,13 @@ def as_input(module: Any, x: Any) -> jax.Array:
     return x
 
 
+def check_types(module: Any, dtype: DTypeLike | None, param_dtype: DTypeLike) -> None:
+    """Checks a module's two types. Integer parameters would start as zeros, without a word."""
+    checks.as_float_type(type(module).__name__, param_dtype, "param_dtype")
+    if dtype is not None:
+        checks.as_float_type(type(module).__name__, dtype)
+
+
 def promoted(layer: Any, x: jax.Array, dtype: DTypeLike | None) -> tuple[Any, jax.Array]:
     """Both cast to `dtype`, by Flax's convention: None is the type that they promote to."""
     dtype = canonicalize_dtype(x, *jax.tree.leaves(layer), dtype=dtype)

@@ -8,7 +8,14 @@ import jax.numpy as jnp
 from flax import linen
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxrnn._flax.architecture import Architecture, Parameter, Tree, as_input, promoted
+from jaxrnn._flax.architecture import (
+    Architecture,
+    Parameter,
+    Tree,
+    as_input,
+    check_types,
+    promoted,
+)
 from jaxrnn._flax.initializers import LECUN_NORMAL, ZEROS, Initializer
 from jaxrnn._layers import cells, checks, dense
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
@@ -89,6 +96,7 @@ class _Recurrent(linen.Module):
 
     @linen.nowrap
     def _architecture(self) -> Architecture:
+        check_types(self, self.dtype, self.param_dtype)
         options = tuple((name, getattr(self, name)) for name in ("use_bias", *self._layer_options))
         sizes = (self.features, self.num_layers, self.bidirectional)
         return Architecture(self._layer_class, *sizes, self.dropout, self.merge, options)
@@ -215,6 +223,7 @@ class Dense(linen.Module):
     def __call__(self, x: ArrayLike, *, implementation: str | None = None) -> jax.Array:
         """Maps x [..., C] to y [..., `features`]."""
         checks.check_sizes("Dense", features=self.features)
+        check_types(self, self.dtype, self.param_dtype)
         x = as_input(self, x)
         self.param("kernel", self.kernel_init, (x.shape[-1], self.features), self.param_dtype)
         if self.use_bias:

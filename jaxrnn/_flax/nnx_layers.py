@@ -1,17 +1,27 @@
 """The layers as NNX modules."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxrnn._flax.architecture import Architecture, Parameter, Tree, as_input, promoted
+from jaxrnn._flax.architecture import (
+    Architecture,
+    Parameter,
+    Tree,
+    as_input,
+    check_types,
+    promoted,
+)
 from jaxrnn._flax.initializers import LECUN_NORMAL, ZEROS, Initializer
 from jaxrnn._layers import cells, checks, dense
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._plain.activations import Activation
+
+Randomness = nnx.Rngs | nnx.RngStream | jax.Array | None
+"""What `nnx.Dropout` takes as a call's `rngs`."""
 
 
 def _create(entry: Tree | Parameter, dtype: DTypeLike, rngs: nnx.Rngs) -> Any:
@@ -22,19 +32,20 @@ def _create(entry: Tree | Parameter, dtype: DTypeLike, rngs: nnx.Rngs) -> Any:
 
 def _read(entry: Any) -> Any:
     if isinstance(entry, nnx.Dict):
-        return {name: _read(child) for name, child in entry.items()}
+        # For `nnx.tabulate`, which breaks `items()` and adds a private entry of its own.
+        return {name: _read(entry[name]) for name in entry if not name.startswith("_")}
     return None if entry is None else entry[...]
 
 
 class _Recurrent(nnx.Module):
     """What `LSTM`, `GRU` and `SimpleRNN` share. `LSTM` describes the arguments."""
 
-    def _build(
+    _layer_class: ClassVar[type]
+    _layer_options: ClassVar[tuple[tuple[str, Any], ...]]
+    """The name and default of each keyword that only this kind of layer takes."""
+
+    def __init__(
         self,
-        layer_class: type,
-        options: dict[str, Any],
-        forget_bias: float,
-        /,
         in_features: int,
         hidden_features: int,
         num_layers: int = 1,
@@ -52,13 +63,19 @@ class _Recurrent(nnx.Module):
         rng_collection: str = "dropout",
         implementation: str | None = None,
         rngs: nnx.Rngs,
+        **options: Any,
     ) -> None:
-        name = layer_class.__name__
+        name, defaults = type(self).__name__, dict(self._layer_options)
+        if unknown := sorted(options.keys() - defaults.keys()):
+            raise TypeError(f"{name} got an unexpected keyword argument {unknown[0]!r}.")
         checks.check_sizes(name, in_features=in_features, hidden_features=hidden_features)
         checks.check_implementation(name, implementation)
-        layer_options = (("use_bias", use_bias), *options.items())
-        self.architecture = Architecture(
-            layer_class, hidden_features, num_layers, bidirectional, dropout, merge, layer_options
+        check_types(self, dtype, param_dtype)
+        options = {"use_bias": use_bias} | defaults | options
+        forget_bias = options.pop("forget_bias", 0.0)
+        sizes = (hidden_features, num_layers, bidirectional)
+        self._architecture = Architecture(
+            self._layer_class, *sizes, dropout, merge, tuple(options.items())
         )
         self.in_features = in_features
         self.hidden_features = hidden_features
@@ -67,7 +84,7 @@ class _Recurrent(nnx.Module):
         self.deterministic = deterministic
         self.rng_collection = rng_collection
         self.implementation = implementation
-        parameters = self.architecture.parameters(
+        parameters = self._architecture.parameters(
             in_features,
             kernel_init=kernel_init,
             recurrent_kernel_init=recurrent_kernel_init,
@@ -77,7 +94,7 @@ class _Recurrent(nnx.Module):
         for layer_name, entry in parameters.items():
             setattr(self, layer_name, _create(entry, param_dtype, rngs))
         has_stream = rng_collection in rngs or "default" in rngs
-        keeps_stream = self.architecture.has_dropout and has_stream
+        keeps_stream = self._architecture.has_dropout and has_stream
         self.rngs = rngs[rng_collection].fork() if keeps_stream else nnx.data(None)
 
     def __call__(
@@ -98,7 +115,7 @@ class _Recurrent(nnx.Module):
 
     def initial_carry(self, batch_shape: Any, dtype: DTypeLike | None = None) -> Carry:
         """A carry of zeros."""
-        outline = self.architecture.outline(self.dtype or self.param_dtype)
+        outline = self._architecture.outline(self.dtype or self.param_dtype)
         return outline.initial_carry(batch_shape, dtype)
 
     def output(self, carry: Carry) -> jax.Array:
@@ -107,8 +124,8 @@ class _Recurrent(nnx.Module):
 
     def as_layer(self) -> RecurrentLayer:
         """The jaxrnn layer that this module amounts to, with weights in `param_dtype`."""
-        names = (f"layer_{i}" for i in range(self.architecture.num_layers))
-        return self.architecture.assemble({name: _read(getattr(self, name)) for name in names})
+        names = (f"layer_{i}" for i in range(self._architecture.num_layers))
+        return self._architecture.assemble({name: _read(getattr(self, name)) for name in names})
 
     def set_view(self, deterministic: bool | None = None) -> None:
         """The hook of `nnx.view`.
@@ -123,24 +140,25 @@ class _Recurrent(nnx.Module):
         self,
         *,
         deterministic: bool | None = None,
-        rngs: nnx.Rngs | nnx.RngStream | None = None,
+        rngs: Randomness = None,
         key: jax.Array | None = None,
         implementation: str | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         if self.deterministic if deterministic is None else deterministic:
             key = None
-        elif key is None and self.architecture.has_dropout:
+        elif key is None and self._architecture.has_dropout:
             key = self._dropout_key(self.rngs if rngs is None else rngs)
         return options | {"key": key, "implementation": implementation or self.implementation}
 
-    def _dropout_key(self, rngs: nnx.Rngs | nnx.RngStream | None) -> jax.Array:
+    def _dropout_key(self, rngs: Randomness) -> jax.Array:
         if rngs is None:
             raise ValueError(
                 f"{type(self).__name__}: dropout needs a {self.rng_collection!r} stream in rngs, "
                 "got none. Pass rngs= or key= to the call, or deterministic=True."
             )
-        return rngs[self.rng_collection]() if isinstance(rngs, nnx.Rngs) else rngs()
+        stream = rngs[self.rng_collection] if isinstance(rngs, nnx.Rngs) else rngs
+        return stream() if isinstance(stream, nnx.RngStream) else stream
 
 
 class LSTM(_Recurrent):
@@ -159,33 +177,22 @@ class LSTM(_Recurrent):
         (2, 5, 16)
     """
 
-    def __init__(
-        self,
-        *sizes: Any,
-        forget_bias: float = 1.0,
-        peephole: bool = False,
-        projection_size: int | None = None,
-        **shared: Any,
-    ) -> None:
-        options = {"peephole": peephole, "projection_size": projection_size}
-        self._build(cells.LSTM, options, forget_bias, *sizes, **shared)
+    _layer_class = cells.LSTM
+    _layer_options = (("forget_bias", 1.0), ("peephole", False), ("projection_size", None))
 
 
 class GRU(_Recurrent):
     """`jaxrnn.GRU` as an NNX module. It is like `LSTM`, with the option `reset_after`."""
 
-    def __init__(self, *sizes: Any, reset_after: bool = True, **shared: Any) -> None:
-        self._build(cells.GRU, {"reset_after": reset_after}, 0.0, *sizes, **shared)
+    _layer_class = cells.GRU
+    _layer_options = (("reset_after", True),)
 
 
 class SimpleRNN(_Recurrent):
     """`jaxrnn.SimpleRNN` as an NNX module. It is like `LSTM`, with that layer's options."""
 
-    def __init__(
-        self, *sizes: Any, activation: str = "tanh", negative_slope: float = 0.0, **shared: Any
-    ) -> None:
-        options = {"activation": activation, "negative_slope": negative_slope}
-        self._build(cells.SimpleRNN, options, 0.0, *sizes, **shared)
+    _layer_class = cells.SimpleRNN
+    _layer_options = (("activation", "tanh"), ("negative_slope", 0.0))
 
 
 class Dense(nnx.Module):
@@ -215,6 +222,7 @@ class Dense(nnx.Module):
     ) -> None:
         checks.check_sizes("Dense", in_features=in_features, out_features=out_features)
         checks.check_implementation("Dense", implementation)
+        check_types(self, dtype, param_dtype)
         Activation(activation, negative_slope)
         self.in_features = in_features
         self.out_features = out_features

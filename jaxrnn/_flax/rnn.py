@@ -47,6 +47,11 @@ def run_rnn(
     """Calls `rnn`, which is our `RNN` or Flax's. Flags not given are those of its constructor."""
     checks.check_implementation("RNN", implementation)
     cell = rnn.cell
+    if hasattr(cell, "initial_carry") and not hasattr(cell, "initialize_carry"):
+        raise TypeError(
+            f"RNN: cell must be a Flax cell, got jaxrnn's {type(cell).__name__}. That runs over "
+            "whole sequences by itself: call it without an RNN around it."
+        )
     flags = {
         name: _flag(rnn, name, given_flags.get(name))
         for name in ("return_carry", "time_major", "reverse", "keep_order")
@@ -97,13 +102,7 @@ def run_bidirectional(
     resets: Any,
 ) -> Any:
     """Calls a `Bidirectional`, given a function that runs each of its directions."""
-    if initial_carry is None:
-        initial_carry = (None, None)
-    if len(initial_carry) != 2:
-        raise ValueError(
-            "Bidirectional: initial_carry must be a tuple (forward, backward), got "
-            f"{len(initial_carry)} parts."
-        )
+    initial_carry = _both_carries(initial_carry, inputs)
     time_major = _flag(module, "time_major", time_major)
     shared = {"seq_lengths": seq_lengths, "return_carry": True, "time_major": time_major}
     # A direction may be any callable with the arguments of Flax's RNN, which lack these two.
@@ -128,6 +127,19 @@ def check_own_direction(rnn: Any, implementation: str | None) -> None:
             f"Bidirectional: implementation={implementation!r} needs directions of the class RNN, "
             f"got {type(rnn).__name__}."
         )
+
+
+def _both_carries(carry: Carry, inputs: Any) -> Carry:
+    if carry is None:
+        return None, None
+    # Flax takes the two stacked in one array. One direction's h, for a batch of two, is not that.
+    is_one = hasattr(carry, "ndim") and carry.ndim < checks.as_array("RNN", "inputs", inputs).ndim
+    if is_one or len(carry) != 2:
+        came = checks.describe(carry) if is_one else f"{len(carry)} parts"
+        raise ValueError(
+            f"Bidirectional: initial_carry must be a tuple (forward, backward), got {came}."
+        )
+    return carry
 
 
 def _flag(module: Any, name: str, given: bool | None) -> bool:

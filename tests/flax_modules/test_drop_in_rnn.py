@@ -248,3 +248,21 @@ def test_bad_arguments_are_named(flavour, x, options, error, message):
     model = flavour.model(flavour.ours.RNN(flavour.cell("GRUCell")))
     with pytest.raises(error, match=message):
         model.call(model.params, x, **options)
+
+
+def test_one_carry_for_two_rows_does_not_pass_for_two_directions(flavour):
+    rnns = [flavour.ours.RNN(flavour.cell("GRUCell", seed)) for seed in range(2)]
+    model = flavour.model(flavour.ours.Bidirectional(*rnns))
+
+    def call(carry):
+        return jax.eval_shape(lambda: model.call(model.params, X[:2], initial_carry=carry))
+
+    assert call(np.ones((2, 2, K), np.float32)).shape == (2, T, 2 * K)
+    with pytest.raises(ValueError, match=r"tuple \(forward, backward\), got float32\[2,6\]"):
+        call(np.ones((2, K), np.float32))
+
+
+def test_a_layer_module_is_not_a_cell(flavour):
+    with pytest.raises(TypeError, match="cell must be a Flax cell, got jaxrnn's GRU"):
+        model = flavour.model(flavour.ours.RNN(flavour.module("GRU")))
+        model.call(model.params, X)

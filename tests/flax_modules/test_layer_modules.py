@@ -124,10 +124,19 @@ def test_nnx_dropout_follows_train_and_eval():
     assert not np.allclose(module(X)[1], plain[1])
 
 
+def test_nnx_dropout_takes_a_key_as_rngs():
+    module, key = jaxrnn.nnx.GRU(C, K, 2, dropout=0.5, rngs=nnx.Rngs(0)), jax.random.key(3)
+    assert_equal(module(X, rngs=key), module.as_layer()(X, key=key))
+
+
 def test_nnx_dropout_without_a_stream_says_what_to_pass():
     module = jaxrnn.nnx.GRU(C, K, 2, dropout=0.5, rngs=nnx.Rngs(params=0), **QUICK)
     with pytest.raises(ValueError, match="dropout needs a 'dropout' stream"):
         module(X)
+
+
+def test_nnx_tabulate_lists_the_module():
+    assert "GRU" in nnx.tabulate(jaxrnn.nnx.GRU(C, K, rngs=nnx.Rngs(0)), X)
 
 
 def test_linen_initialisers_keep_their_partitioning():
@@ -169,6 +178,9 @@ def test_dense_has_the_parameters_of_flaxs(name, use_bias):
         ("GRU", {"merge": "mean"}, ValueError, "merge must be one of"),
         ("GRU", {"implementation": "cuda"}, ValueError, "implementation must be one of"),
         ("GRU", {"peephole": True}, TypeError, "peephole"),
+        ("GRU", {"param_dtype": jnp.int32}, TypeError, "param_dtype must be float32.*got int32"),
+        ("Dense", {"param_dtype": None}, TypeError, "param_dtype must be a type"),
+        ("LSTM", {"dtype": jnp.int8}, TypeError, "LSTM: dtype must be float32.*got int8"),
         ("SimpleRNN", {"activation": "gelu"}, ValueError, "activation must be one of"),
         ("Dense", {"activation": "gelu"}, ValueError, "activation must be one of"),
     ],
