@@ -1,6 +1,7 @@
 """`vmap` equals a Python loop, and keeps each pass one call."""
 
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -182,3 +183,12 @@ def test_one_device_needs_no_copy_or_transpose(shape, time_major):
     cotangents = jax.eval_shape(lambda: layer(x, time_major=time_major))
     found = operations(compile_three_passes(step, layer, x, cotangents))
     assert not found.keys() & {"copy", "transpose", "fusion"}, found
+
+
+@pytest.mark.parametrize("members", [None, 0])
+def test_the_tape_is_not_copied_under_grad_of_vmap(members):
+    layer = make_layer("lstm") if members is None else stack([make_layer("lstm")] * len(X))
+    step = jax.grad(lambda layer, x: jax.vmap(loss, (members, 0))(layer, x).sum())
+    compiled = compile_three_passes(step, layer, X)
+    record = kernel_shapes(compiled, "bwd")[0]["tape"][-1]
+    assert not re.findall(rf",{record}\]\S* (?:copy|transpose|fusion)\(", compiled.as_text())
