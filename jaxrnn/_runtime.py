@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -73,9 +74,22 @@ def _apply_environment() -> None:
     _native.set_settings(settings)
 
 
-_check_jaxlib(jaxlib.__version__)
-_native = _load_extension()
-_apply_environment()
+def _is_the_command() -> bool:
+    """Whether this process is `jaxrnn ...` or `python -m jaxrnn ...`."""
+    program = sys.orig_argv[-len(sys.argv) :][:1]
+    return [os.path.basename(name) for name in program] == ["jaxrnn"]
+
+
+try:
+    _check_jaxlib(jaxlib.__version__)
+    _native = _load_extension()
+    _apply_environment()
+except (ImportError, ValueError) as _error:
+    # The command's `main` cannot report these: Python imports the package before it gets there.
+    if _is_the_command():
+        print(f"jaxrnn: error: {_error}", file=sys.stderr)
+        sys.exit(2)
+    raise
 cuda_handlers = _load_cuda_handlers()
 for _platform, _handlers in [("cpu", _native.handlers()), ("CUDA", cuda_handlers)]:
     for _name, _handler in _handlers.items():

@@ -1,0 +1,104 @@
+"""Importing jaxrnn: a broken installation, the environment's settings, and `info`."""
+
+import json
+import sys
+
+import pytest
+from fresh_process import run_python
+
+import jaxrnn
+from jaxrnn import _runtime
+
+ISAS = jaxrnn.info()["available_isas"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (
+            "import jaxlib; jaxlib.__version__ = '0.9.12'",
+            "jaxrnn needs jaxlib 0.10.2 or newer, but 0.9.12 is installed. Run `pip install",
+        ),
+        ("sys.modules['jaxrnn._native'] = None", "jaxrnn's compiled extension is not in"),
+    ],
+    ids=["old_jaxlib", "no_extension"],
+)
+def test_a_broken_installation_is_named_and_leaves_jax_working(damage, message):
+    program = f"""
+import sys, jax
+{damage}
+try:
+    import jaxrnn
+except ImportError as error:
+    print(error)
+print(jax.numpy.arange(4).sum())
+"""
+    error, total = run_python("-c", program).stdout.splitlines()
+    assert error.startswith(message)
+    assert total == "6"
+
+
+def test_versions_are_compared_as_numbers():
+    for version in ("0.10.2", "0.10.10", "0.11.0.dev20260101", "1.0"):
+        _runtime._check_jaxlib(version)
+    for version in ("0.4.38", "0.10.1", "0.10"):
+        with pytest.raises(ImportError, match=f"{version} is installed"):
+            _runtime._check_jaxlib(version)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("JAXRNN_ISA", isa) for isa in ("sse9", "AVX2", "avx2", "avx512") if isa not in ISAS]
+    + [("JAXRNN_NUM_THREADS", count) for count in ("0", "-1", "1.5", "all", "²", " ")],
+)
+def test_a_setting_that_cannot_be_honoured_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with _runtime.override(), pytest.raises(ValueError, match=f"{name} must be .*, got '{value}'"):
+        _runtime._apply_environment()
+
+
+def test_a_bad_setting_fails_the_import():
+    done = run_python("-c", "import jaxrnn", JAXRNN_ISA="sse9")
+    expected = f"ValueError: JAXRNN_ISA must be one of {ISAS} on this CPU, got 'sse9'."
+    assert done.stderr.splitlines()[-1] == expected
+
+
+@pytest.mark.parametrize("as_module", [True, False], ids=["module", "script"])
+def test_the_command_reports_a_bad_setting_in_one_line(tmp_path, as_module):
+    script = tmp_path / "jaxrnn"
+    script.write_text("from jaxrnn._cli import main; main()")
+    done = run_python(*["-m", "jaxrnn"] if as_module else [script], "info", JAXRNN_NUM_THREADS="0")
+    assert done.returncode == 2
+    assert done.stderr == "jaxrnn: error: JAXRNN_NUM_THREADS must be a positive integer, got '0'.\n"
+
+
+@pytest.mark.parametrize(
+    ("isa", "threads", "expected"),
+    [
+        ("", "", (ISAS[-1], 5)),
+        ("baseline", "3", ("baseline", 3)),
+        (ISAS[-1], "9" * 20, (ISAS[-1], 5)),
+    ],
+    ids=["defaults", "lower", "more_than_the_pool"],
+)
+def test_good_settings_are_honoured(isa, threads, expected):
+    settings = {"JAXRNN_ISA": isa, "JAXRNN_NUM_THREADS": threads, "PJRT_NPROC": "5"}
+    info = json.loads(run_python("-m", "jaxrnn", "info", **settings).stdout)
+    assert (info["isa"], info["threads"]) == expected
+
+
+def test_info_has_plain_python_values():
+    kinds = {name: type(value) for name, value in jaxrnn.info().items()}
+    assert kinds == {"isa": str, "available_isas": list, "threads": int, "cuda": bool}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
+def test_available_isas_are_those_that_the_system_reports():
+    with open("/proc/cpuinfo") as file:
+        flags = set(file.read().split())
+    needs = {
+        "baseline": set(),
+        "avx2": {"avx2", "fma"},
+        "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    }
+    assert [isa for isa, needed in needs.items() if needed <= flags] == ISAS
