@@ -24,8 +24,7 @@ docs: $(VENV)/.group-docs
 # To run only one: make notebooks NOTEBOOKS=notebooks/1-tour.ipynb
 NOTEBOOKS ?= notebooks/*.ipynb
 notebooks: $(VENV)/.built $(VENV)/.group-notebooks
-	$(BIN)/jupyter-nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
-	  --ExecutePreprocessor.coalesce_streams=True $(NOTEBOOKS)
+	$(BIN)/jupyter-nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .
