@@ -12,29 +12,30 @@ from jaxrnn import _runtime
 ISAS = jaxrnn.info()["available_isas"]
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (
-            "import jaxlib; jaxlib.__version__ = '0.9.12'",
-            "jaxrnn needs jaxlib 0.10.2 or newer, but 0.9.12 is installed. Run `pip install",
-        ),
-        ("sys.modules['jaxrnn._native'] = None", "jaxrnn's compiled extension is not in"),
-    ],
-    ids=["old_jaxlib", "no_extension"],
-)
-def test_a_broken_installation_is_named_and_leaves_jax_working(damage, message):
-    program = f"""
-import sys, jax
-{damage}
-try:
-    import jaxrnn
-except ImportError as error:
-    print(error)
+# A failed import leaves no module behind, so one process can try several.
+FAILING_IMPORTS = """
+import os, sys, jax
+from unittest.mock import patch
+
+for damage in (
+    patch("jaxlib.__version__", "0.9.12"),
+    patch.dict(sys.modules, {"jaxrnn._native": None}),
+    patch.dict(os.environ, JAXRNN_ISA="sse9"),
+):
+    with damage:
+        try:
+            import jaxrnn
+        except Exception as error:
+            print(f"{type(error).__name__}: {error}")
 print(jax.numpy.arange(4).sum())
 """
-    error, total = run_python("-c", program).stdout.splitlines()
-    assert error.startswith(message)
+
+
+def test_a_failed_import_names_its_cause_and_leaves_jax_working():
+    old, missing, setting, total = run_python("-c", FAILING_IMPORTS).stdout.splitlines()
+    assert old.startswith("ImportError: jaxrnn needs jaxlib 0.10.2 or newer, but 0.9.12 is")
+    assert missing.startswith("ImportError: jaxrnn's compiled extension is not in")
+    assert setting == f"ValueError: JAXRNN_ISA must be one of {ISAS} on this CPU, got 'sse9'."
     assert total == "6"
 
 
@@ -57,12 +58,6 @@ def test_a_setting_that_cannot_be_honoured_is_named(monkeypatch, name, value):
         _runtime._apply_environment()
 
 
-def test_a_bad_setting_fails_the_import():
-    done = run_python("-c", "import jaxrnn", JAXRNN_ISA="sse9")
-    expected = f"ValueError: JAXRNN_ISA must be one of {ISAS} on this CPU, got 'sse9'."
-    assert done.stderr.splitlines()[-1] == expected
-
-
 @pytest.mark.parametrize("as_module", [True, False], ids=["module", "script"])
 def test_the_command_reports_a_bad_setting_in_one_line(tmp_path, as_module):
     script = tmp_path / "jaxrnn"
@@ -73,18 +68,20 @@ def test_the_command_reports_a_bad_setting_in_one_line(tmp_path, as_module):
 
 
 @pytest.mark.parametrize(
-    ("isa", "threads", "expected"),
-    [
-        ("", "", (ISAS[-1], 5)),
-        ("baseline", "3", ("baseline", 3)),
-        (ISAS[-1], "9" * 20, (ISAS[-1], 5)),
-    ],
-    ids=["defaults", "lower", "more_than_the_pool"],
+    ("isa", "threads", "expected"), [("", "", (ISAS[-1], 5)), ("baseline", "3", ("baseline", 3))]
 )
 def test_good_settings_are_honoured(isa, threads, expected):
     settings = {"JAXRNN_ISA": isa, "JAXRNN_NUM_THREADS": threads, "PJRT_NPROC": "5"}
     info = json.loads(run_python("-m", "jaxrnn", "info", **settings).stdout)
     assert (info["isa"], info["threads"]) == expected
+
+
+def test_a_cap_above_the_pools_size_changes_nothing(monkeypatch):
+    monkeypatch.setenv("JAXRNN_NUM_THREADS", "9" * 20)
+    with _runtime.override(max_threads=0):
+        pool = jaxrnn.info()["threads"]
+        _runtime._apply_environment()
+        assert jaxrnn.info()["threads"] == pool
 
 
 def test_info_has_plain_python_values():
