@@ -23,7 +23,7 @@ nav:
       - reference/convert.md
   - Internals:
       - architecture.md
-      - verification.md
+      - Verification: verification.md
 
 exclude_docs: "*.py*"
 
@@ -67,3 +67,4 @@ plugins:
             show_root_heading: true
             show_source: false
             docstring_section_style: list
+            docstring_options: { returns_multiple_items: false }
