@@ -1,0 +1,142 @@
+"""Tests the tests: plants one fault at a time in a copy of the tree, and expects a failure.
+
+Run it with a Python that has the `test` group, nanobind, CMake and Ninja. It compiles the extension
+several times, so it is no part of CI. Arguments choose faults by a part of their name.
+"""
+
+import os
+import pathlib
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from typing import NamedTuple
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+
+
+class Fault(NamedTuple):
+    path: str
+    right: str
+    wrong: str
+    tests: str
+
+
+SEQUENCES = "tests/layers/test_sequences.py::"
+# None is in a file that the kernels include, since those take most of the time to compile.
+FAULTS = {
+    "swap two gates in plain JAX": Fault(
+        "jaxrnn/_plain/gru.py",
+        "a_r, a_z, a_n = parts(a, 3)",
+        "a_z, a_r, a_n = parts(a, 3)",
+        SEQUENCES + "test_lengths_and_mask_combine[gru-forward-xla]",
+    ),
+    "drop a bias gradient": Fault(
+        "ffi/passes/outer_sum.cc",
+        "terms.count, T{1})",
+        "terms.count, T{0})",
+        "tests/kernels/test_passes.py::test_each_pass_equals_its_plain_form[gru]",
+    ),
+    "leave masked steps unwritten": Fault(
+        "ffi/passes/steps.cc",
+        "if (!data || !problem.in[Array::kControl]) return;",
+        "if (!data || result == Array::kX || !problem.in[Array::kControl]) return;",
+        SEQUENCES + "test_steps_past_the_longest_row_are_written[gru-forward-ffi]",
+    ),
+    "skip the last tile if it is partial": Fault(
+        "ffi/passes/forward.cc",
+        ".units = weights.units(slab),",
+        ".units = {weights.units(slab).first, weights.units(slab).count / 4 * 4},",
+        "tests/kernels/test_tile_edges.py::test_sizes_around_the_edges[gru-(2, 9, 33, 2)-float32]",
+    ),
+    "swap two gates in the packed weights": Fault(
+        "ffi/passes/weights.h",
+        "source_.first_column + gate * source_.units",
+        "source_.first_column + (source_.gates > 1 && gate < 2 ? 1 - gate : gate) * source_.units",
+        SEQUENCES + "test_lengths_and_mask_combine[gru-forward-ffi]",
+    ),
+    "break a mask: run a masked step that has a reset": Fault(
+        "ffi/passes/walk.h",
+        "if (control & kRun) {",
+        "if (control) {",
+        SEQUENCES + "test_reset_counts_at_a_masked_step[gru-forward-ffi]",
+    ),
+    "ignore a reset in BWD": Fault(
+        "ffi/passes/walk.h",
+        "if ((control & kReset) && descending_)",
+        "if ((control & kReset) && descending_ && forward_)",
+        SEQUENCES + "test_reset_equals_two_separate_runs[gru-forward-ffi]",
+    ),
+}
+
+
+def configure(tree):
+    """Copies the sources to `tree`, and prepares a build that is quick to compile."""
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    for folder in ("ffi", "jaxrnn", "tests"):
+        shutil.copytree(ROOT / folder, tree / folder, ignore=built)
+    shutil.copy(ROOT / "pyproject.toml", tree)
+    options = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_CXX_FLAGS_RELEASE": "-O1",
+        "CMAKE_LIBRARY_OUTPUT_DIRECTORY": tree / "jaxrnn",
+        "Python_EXECUTABLE": sys.executable,
+    }
+    flags = [f"-D{name}={value}" for name, value in options.items()]
+    run(tree, "cmake", "-S", "ffi", "-B", "build", "-G", "Ninja", *flags)
+
+
+def run(tree, *command, allowed=(0,)):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    packages = os.pathsep.join(site.getsitepackages())
+    env = os.environ | {"PATH": path, "PYTHONPATH": packages}
+    done = subprocess.run(command, cwd=tree, env=env, capture_output=True, text=True)
+    if done.returncode not in allowed:
+        sys.exit(f"{command[0]} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done
+
+
+def build_and_test(tree, tests):
+    """The line in which pytest says why a test failed, or None if all pass."""
+    run(tree, "cmake", "--build", "build", "--parallel", str(os.cpu_count()))
+    # With -S an editable install cannot lead the import back to the real tree.
+    pytest = sys.executable, "-S", "-B", "-m", "pytest", "-x", "-q", "--tb=short"
+    done = run(tree, *pytest, *tests, allowed=(0, 1))
+    if done.returncode == 0:
+        return None
+    return next(line[1:].strip() for line in done.stdout.splitlines() if line.startswith("E "))
+
+
+def is_caught(tree, name, fault):
+    file = tree / fault.path
+    original = file.read_text()
+    if original.count(fault.right) != 1:
+        sys.exit(f"{fault.path} must contain {fault.right!r} exactly once.")
+    file.write_text(original.replace(fault.right, fault.wrong))
+    failure = build_and_test(tree, [fault.tests])
+    file.write_text(original)
+    print(f"caught    {name}: {failure}" if failure else f"SURVIVED  {name}", flush=True)
+    return failure is not None
+
+
+def try_faults(tree, faults):
+    if failure := build_and_test(tree, [fault.tests for fault in faults.values()]):
+        sys.exit(f"The tests fail without a fault: {failure}")
+    print("The tests pass without a fault.", flush=True)
+    caught = [is_caught(tree, name, fault) for name, fault in faults.items()]
+    return 0 if all(caught) else 1
+
+
+def main(words):
+    chosen = {name: f for name, f in FAULTS.items() if any(word in name for word in words or [""])}
+    if not chosen:
+        sys.exit(f"The faults are: {'; '.join(FAULTS)}.")
+    with tempfile.TemporaryDirectory() as folder:
+        tree = pathlib.Path(folder)
+        configure(tree)
+        return try_faults(tree, chosen)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
