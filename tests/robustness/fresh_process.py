@@ -12,6 +12,8 @@ def run_python(*arguments, **environment):
     """Runs Python with this process's import path, and none of its settings for jaxrnn."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("JAXRNN_")}
     own = {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
+    # Optimising these small programs would take longer than running them.
+    own["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     return subprocess.run(
         [sys.executable, *arguments],
         env=inherited | own | environment,
