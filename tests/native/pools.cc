@@ -27,7 +27,7 @@ void TestPool::schedule(std::function<void()> task) {
     });
   }
   // On a busy machine the caller would otherwise do all of a small problem by itself.
-  if (manner_ == kPrompt) std::this_thread::yield();
+  if (manner_ == kPrompt) std::this_thread::sleep_for(std::chrono::microseconds(20));
 }
 
 }  // namespace jaxrnn
