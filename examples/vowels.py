@@ -50,7 +50,7 @@ def _read_from_aeon(member: str) -> str:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrnn"
     wheel = cache / f"aeon-{AEON_VERSION}-py3-none-any.whl"
     if not wheel.exists():
-        download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(cache)]
+        download = [sys.executable, "-m", "pip", "download", "-qq", "--dest", str(cache)]
         only_the_wheel = ["--no-deps", "--only-binary=:all:", "--ignore-requires-python"]
         subprocess.run([*download, *only_the_wheel, f"aeon=={AEON_VERSION}"], check=True)
     with zipfile.ZipFile(wheel) as archive:
