@@ -7,8 +7,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import jaxrnn.linen
 
+import jaxrnn.linen
 from benchmarks.cases import SHAPES, named_cases, random_data
 from benchmarks.contestants.flax import CELL_CLASSES, rnn_variables
 from benchmarks.contestants.jitted import compiled_pass
