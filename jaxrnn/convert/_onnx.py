@@ -150,16 +150,16 @@ def _rnn_options(owner: str, names: list[str], attributes: dict[str, Any]) -> li
             return values[index]
         return values.pop(0) if values else default
 
+    def is_identity(index: int) -> bool:
+        return (parameter(alphas, index, 1), parameter(betas, index, 0)) == (1, 0)
+
     options: list[dict[str, Any]] = []
     for i, name in enumerate(names):
         if name.lower() in ("tanh", "sigmoid", "relu"):
             options.append({"activation": name.lower()})
         elif name.lower() == "leakyrelu":
             options.append({"activation": "relu", "negative_slope": parameter(alphas, i, 0.01)})
-        elif name.lower() == "affine" and (parameter(alphas, i, 1), parameter(betas, i, 0)) == (
-            1,
-            0,
-        ):
+        elif name.lower() == "affine" and is_identity(i):
             options.append({"activation": "identity"})
         else:
             raise ValueError(
