@@ -55,7 +55,7 @@ $(VENV)/.created:
 
 # An editable install: changes to Python take effect at once, and changes to ffi/ rebuild.
 $(VENV)/.built: $(VENV)/.created $(EXTENSION_SOURCES)
-	@echo "Compiling the kernels, which takes about a minute."
+	@echo "Compiling the kernels, which takes a minute or two."
 	$(BIN)/pip install -q -e .
 	@touch $@
 

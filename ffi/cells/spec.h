@@ -21,7 +21,8 @@
 //   save(field, v)     writes the step's record on the tape, and saved(field) reads it
 //   activation()       the layer's option
 //
-// BWD must leave the gradient of each gate's `a` in the record's field of the same number.
+// BWD must leave the gradient of each gate's `a` in the record's field of the same number. A cell
+// must read a slot's `state` before it sets that slot, since CUDA updates the state in place.
 
 #pragma once
 

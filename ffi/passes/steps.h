@@ -23,7 +23,7 @@ class TakenSteps {
 
   Index count() const { return count_; }
 
-  // One row for each of them: of x or dx, and of the tape.
+  // One row for each of them: of x, and of the tape.
   Matrix of_x(Data x) const { return {x, problem_.input_size, sequence_rows_}; }
   Matrix of_tape(Data tape) const { return {tape, problem_.record_size(), tape_rows_}; }
 
