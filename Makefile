@@ -3,7 +3,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTENSION_SOURCES := pyproject.toml $(shell find ffi -type f)
+# With the folders, whose dates change when a file is removed or renamed.
+EXTENSION_SOURCES := pyproject.toml $(shell find ffi)
+PINNED_JAXLIB := build/jaxlib-$(shell sed -n 's/^requires = .*"jaxlib==\([^"]*\)".*/\1/p' pyproject.toml)
 CXX_SOURCES := $(shell find ffi tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: demo test test-peers docs notebooks lint format bench check-gpu
@@ -53,11 +55,21 @@ $(VENV)/.created:
 	$(BIN)/pip install -q 'pip>=25.1'
 	@touch $@
 
-# An editable install: changes to Python take effect at once, and changes to ffi/ rebuild.
-$(VENV)/.built: $(VENV)/.created $(EXTENSION_SOURCES)
-	@echo "Compiling the kernels, which takes a minute or two."
-	$(BIN)/pip install -q -e .
-	@touch $@
+# An editable install. An isolated environment would have new paths each time, and so make the kept
+# build folder useless. The stamp dates from before the build, so that an edit during it counts, and
+# names the checkout for tests/conftest.py.
+$(VENV)/.built: $(VENV)/.group-build $(PINNED_JAXLIB)/include $(EXTENSION_SOURCES)
+	@echo "Compiling what has changed in ffi/. All of it takes a minute or two."
+	@echo "$(CURDIR)" > $@.new
+	$(BIN)/pip install -q --no-build-isolation -e . -C 'build-dir=build/extension/{cache_tag}' \
+	  -C "cmake.define.JAXRNN_JAXLIB=$(abspath $(PINNED_JAXLIB))"
+	@mv $@.new $@
+
+# The FFI headers, whichever jaxlib $(VENV) has. pyproject.toml says why.
+build/jaxlib-%/include: | $(VENV)/.created
+	$(BIN)/pip install -q --no-deps --no-compile --upgrade --target $(@D)/wheel jaxlib==$*
+	@mv $(@D)/wheel/jaxlib/include $@
+	@rm -r $(@D)/wheel
 
 $(VENV)/.group-%: $(VENV)/.created pyproject.toml
 	$(BIN)/pip install -q --group $*
