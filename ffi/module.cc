@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "program/program.h"
 #include "runtime/machine.h"
 #include "runtime/settings.h"
 #include "xla/handlers.h"
@@ -42,6 +43,15 @@ nb::dict handlers() {
   return capsules;
 }
 
+// The name of each pointwise instruction, and its cycles.
+nb::dict operations() {
+  nb::dict cycles;
+  for (auto* row = current_settings().kernels<float>().operations(); row->name; ++row) {
+    cycles[row->name] = row->cycles;
+  }
+  return cycles;
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -63,6 +73,10 @@ NB_MODULE(_native, module) {
   module.def("set_settings", set_settings);
   module.def("available_isas", available_isas);
   module.def("handlers", handlers);
+  module.def("operations", operations);
+  module.attr("PROGRAM_VERSION") = kProgramVersion;
+  module.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
+  module.attr("MAX_SPACE_SIZE") = kMaxSpaceSize;
 }
 
 }  // namespace jaxrnn

@@ -6,11 +6,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Fusing is left to the source, so that a result never depends on what the compiler chose.
-add_compile_options(-Wall -Wextra -ffp-contract=off)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
 
 set(JAXRNN_ROOT ${CMAKE_CURRENT_LIST_DIR})
 file(GLOB sources CONFIGURE_DEPENDS
-     ${JAXRNN_ROOT}/core/*.cc ${JAXRNN_ROOT}/passes/*.cc ${JAXRNN_ROOT}/runtime/*.cc)
+     ${JAXRNN_ROOT}/core/*.cc ${JAXRNN_ROOT}/engine/*.cc ${JAXRNN_ROOT}/passes/*.cc
+     ${JAXRNN_ROOT}/program/*.cc ${JAXRNN_ROOT}/runtime/*.cc)
 add_library(jaxrnn_passes STATIC ${sources})
 target_include_directories(jaxrnn_passes PUBLIC ${JAXRNN_ROOT})
 find_package(Threads REQUIRED)
@@ -18,7 +19,8 @@ target_link_libraries(jaxrnn_passes PUBLIC Threads::Threads)
 
 # Compiles the kernels once more, in the namespace `isa`. Further arguments are compiler flags.
 function(jaxrnn_add_kernels isa vector_bytes)
-  add_library(jaxrnn_${isa} OBJECT ${JAXRNN_ROOT}/kernels/kernels.cc)
+  add_library(jaxrnn_${isa} OBJECT ${JAXRNN_ROOT}/cells/stages.cc
+              ${JAXRNN_ROOT}/kernels/kernels.cc ${JAXRNN_ROOT}/kernels/operations.cc)
   target_include_directories(jaxrnn_${isa} PRIVATE ${JAXRNN_ROOT})
   target_compile_definitions(jaxrnn_${isa} PRIVATE
       JAXRNN_ISA=${isa} JAXRNN_ISA_NAME="${isa}" JAXRNN_VECTOR_BYTES=${vector_bytes})

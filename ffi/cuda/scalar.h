@@ -1,4 +1,5 @@
-// One thread's number: the value type that cells/activations.h asks for, and its loads and stores.
+// One thread's number: the value type that kernels/exponential.h asks for, and its loads and
+// stores.
 
 #pragma once
 

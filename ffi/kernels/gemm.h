@@ -115,7 +115,7 @@ template <class T, int kRows, int kVectors = tile_vectors(kRows)>
                                       PrefetchRun& shared_run) {
   PrefetchRun run = shared_run;
   constexpr Index kLanes = Vec<T>::kLanes;
-  Terms<T, kRows> spans[kMaxGates];
+  Terms<T, kRows> spans[kMaxSpans];
   const Terms<T, kRows>* last_span = spans + product.span_count - 1;
   for (int s = 0; s < product.span_count; ++s) {
     const Range span = product.spans[s];

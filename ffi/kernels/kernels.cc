@@ -3,17 +3,17 @@
 
 #include "kernels/kernels.h"
 
-#include "kernels/epilogue.h"
 #include "kernels/gemm.h"
 #include "kernels/integer_gemm.h"
 #include "kernels/pack.h"
+#include "kernels/tables.h"
 #include "kernels/unpacked.h"
 
 namespace jaxrnn::JAXRNN_ISA {
 namespace {
 
-template <class T, class... Cells>
-constexpr Kernels<T> make_kernels(CellList<Cells...>) {
+template <class T>
+constexpr Kernels<T> make_kernels() {
   return {
       .lanes = Vec<T>::kLanes,
       .tile_rows = kTileRows,
@@ -25,15 +25,16 @@ constexpr Kernels<T> make_kernels(CellList<Cells...>) {
       .load = load<T>,
       .store = store<T>,
       .spin_fma = spin_fma<T>,
-      .cells = {cell_kernels<T, Cells>()...},
+      .cells = cells<T>,
+      .operations = operations<T>,
   };
 }
 
 template <class Way>
 constexpr InstructionSet make_instruction_set() {
   return {JAXRNN_ISA_NAME,
-          make_kernels<float>(AllCells()),
-          make_kernels<double>(AllCells()),
+          make_kernels<float>(),
+          make_kernels<double>(),
           {integer::quantize_row<Way>, integer::multiply<Way>, Way::kSpeedup}};
 }
 

@@ -1,11 +1,10 @@
 // All that depends on the instruction set, as a table of functions.
 //
-// kernels.cc is compiled once for each instruction set and holds only leaf loops: products, packing
-// and epilogues. The passes that drive them are compiled once, and read the tile sizes from here.
+// kernels.cc is compiled once for each instruction set and holds only leaf loops: products and
+// packing. The loops that drive them are compiled once, and read the tile sizes from here.
 
 #pragma once
 
-#include "cells/all.h"
 #include "core/types.h"
 #include "kernels/prefetch.h"
 
@@ -18,13 +17,15 @@ struct Panels {
   Index stride = 0;  // from one panel to the next
 };
 
+inline constexpr int kMaxSpans = 4;
+
 // A batch-reduce product: c = addend + the sum over `spans` of a[:, span] * b[rows of that span],
 // where the spans take consecutive rows of b.
 template <class T>
 struct Product {
   const T* const* a = nullptr;  // A pointer for each row, so that any selection of rows will do.
   Index rows = 0;
-  Range spans[kMaxGates] = {};
+  Range spans[kMaxSpans] = {};
   int span_count = 1;
   Panels<T> b = {};
   Index columns = 0;  // a multiple of the lanes
@@ -37,50 +38,11 @@ struct Product {
   const T* next_b = nullptr;  // To prefetch: the next product's b, of about the same size.
 };
 
-// One step of one row. A state is `slots` vectors, padded to whole cache lines.
+// Tables that are compiled apart, so that a change to one rebuilds nothing else.
 template <class T>
-struct Visit {
-  const T* before = nullptr;  // the state on arrival
-  T* after = nullptr;
-  T* record = nullptr;  // on the tape; null in inference
-  void* y = nullptr;    // the row of y, or in BWD of dy
-  // What the step's first product multiplies: h in FWD, and in BWD the record of the step after.
-  // Null at the start of a walk or an episode, where the product is zero.
-  const T* link = nullptr;
-};
-
-// What every tile of a pass has in common.
+struct CellKernels;
 template <class T>
-struct CellContext {
-  Index hidden_size = 0;
-  Index output_size = 0;
-  Index slot_stride = 0;
-  const T* vectors = nullptr;  // [count, slot_stride]
-  Activation activation = {};
-  DType y_dtype = DType::kF32;
-};
-
-// Some units of some rows, just multiplied and still in cache. Each row of `inputs` and `products`
-// has its gates side by side, and room to read whole vectors of each.
-template <class T>
-struct Tile {
-  const Visit<T>* visits = nullptr;
-  Index rows = 0;
-  Range units = {};
-  const T* const* products = nullptr;
-  const T* inputs = nullptr;
-  Index input_stride = 0;
-  Index gate_stride = 0;
-};
-
-template <class T>
-using Epilogue = void (*)(const CellContext<T>&, const Tile<T>&);
-
-template <class T>
-struct CellKernels {
-  Epilogue<T> forward[kMaxStages];
-  Epilogue<T> backward[kMaxStages];
-};
+struct Operation;
 
 template <class T>
 struct Kernels {
@@ -112,7 +74,8 @@ struct Kernels {
   // Does nothing but independent multiply-adds, to measure the machine. Returns the flops done.
   double (*spin_fma)(Index rounds);
 
-  CellKernels<T> cells[AllCells::kCount];
+  const CellKernels<T>* (*cells)();     // in the order of cells/all.h
+  const Operation<T>* (*operations)();  // The last has no name.
 };
 
 // c = bias + (a * b, turned back into floats), for one gate of an int8 matrix.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cells/stages.h"
 #include "core/problem.h"
 #include "kernels/kernels.h"
 #include "runtime/scratch.h"

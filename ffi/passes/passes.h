@@ -3,16 +3,9 @@
 #pragma once
 
 #include "core/problem.h"
-#include "runtime/settings.h"
-#include "runtime/team.h"
+#include "engine/resources.h"
 
 namespace jaxrnn {
-
-// What a pass may use.
-struct Resources {
-  Settings settings;
-  Pool pool;
-};
 
 // Runs `pass` on every group, and writes every element of every result.
 // Throws std::bad_alloc if scratch cannot be had.

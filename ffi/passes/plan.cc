@@ -11,27 +11,9 @@
 namespace jaxrnn {
 namespace {
 
-// Costs in cycles, and rates per cycle. They are rough figures for server cores of recent years.
-constexpr double kVectorFmasPerCycle = 2;
-constexpr double kL2BytesPerCycle = 32;
-constexpr double kMissBytesPerCycle = 50;    // the extra time for weights that are not in L2
-constexpr double kMemoryBytesPerCycle = 12;  // and for those that are not in L3 either
-constexpr double kL2sInL3 = 16;              // what a core can count on
-constexpr double kSharedBytesPerCycle = 10;  // reading what another core has just written
-constexpr double kPackedBytesPerCycle = 4;
-constexpr double kGateCycles = 10;      // the epilogue, for one vector of one gate
-constexpr double kUnevenness = 1.03;    // At a meeting, all wait for the slowest.
-constexpr double kMeetingCycles = 700;  // for two threads to end a loop and start the next
-constexpr double kMeetingCyclesPerThread = 100;
-constexpr double kBriefingCycles = 5000;  // for a thread that is awake to read what the call is
-constexpr double kWakeCycles = 100'000;   // until a sleeping thread runs
-constexpr double kCallCycles = 10'000;    // what waking it costs the caller
-constexpr double kHandoverCycles = 20'000;
-
+constexpr double kGateCycles = 10;  // the epilogue, for one vector of one gate
 constexpr Index kPageBytes = 4096;
 constexpr Index kBlockRows = 96;
-
-Index or_else(Index chosen, Index automatic) { return chosen > 0 ? chosen : automatic; }
 
 // One step of a recurrence, on average.
 template <class T>
@@ -162,15 +144,6 @@ Index choose_slab(Index depth, Index units, int gates, Packing packing, const Pr
 
 }  // namespace
 
-Index depth_block(const Settings& settings) { return or_else(settings.depth_block, 256); }
-
-template <class T>
-Index cached_columns(Index depth, const Settings& settings) {
-  const Index width = kLineUnits<T>;
-  const Index block_bytes = std::clamp<Index>(depth, 1, depth_block(settings)) * sizeof(T);
-  return std::max<Index>(l2_bytes() / 4 / block_bytes / width, 1) * width;
-}
-
 template <class T>
 Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources& resources) {
   const Settings& settings = resources.settings;
@@ -224,16 +197,6 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
   return plan;
 }
 
-template <class T>
-int threads_for(double multiply_adds, const Resources& resources) {
-  const int most = resources.pool.threads;
-  if (resources.settings.use_all_threads) return most;
-  // cycles / threads + kCallCycles * threads is least at this square root.
-  const double cycles = multiply_adds / kVectorFmasPerCycle / resources.settings.kernels<T>().lanes;
-  if (cycles < kWakeCycles) return 1;
-  return static_cast<int>(std::min<double>(std::sqrt(cycles / kCallCycles), most));
-}
-
 int threads_for_short_call(const Problem& p, const Resources& resources) {
   const int most = resources.pool.threads;
   if (resources.settings.use_all_threads) return most;
@@ -265,9 +228,5 @@ int threads_across_groups(const Groups& groups, const Resources& resources) {
 
 template Plan plan_recurrence<float>(Pass, const Problem&, Index, const Resources&);
 template Plan plan_recurrence<double>(Pass, const Problem&, Index, const Resources&);
-template Index cached_columns<float>(Index, const Settings&);
-template Index cached_columns<double>(Index, const Settings&);
-template int threads_for<float>(double, const Resources&);
-template int threads_for<double>(double, const Resources&);
 
 }  // namespace jaxrnn

@@ -19,10 +19,6 @@
 
 namespace jaxrnn {
 
-// Columns are shared out in whole cache lines, which are also whole vectors.
-template <class T>
-inline constexpr Index kLineUnits = kCacheLine / sizeof(T);
-
 enum class Packing {
   kAhead,  // once, before the first step
   kOnUse,  // a block at a time into a small buffer, for weights that are used only once
@@ -79,17 +75,6 @@ inline Index row_parts(Index threads, Index slabs, Index rows) {
 inline Index parts_of_blocks(Index blocks, Index threads) {
   return blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
 }
-
-// The terms of a sum that are added in registers.
-Index depth_block(const Settings& settings);
-
-// The columns of packed weights that stay in L2 together, while rows pass by.
-template <class T>
-Index cached_columns(Index depth, const Settings& settings);
-
-// How many threads pay for themselves on independent work of this many multiply-adds.
-template <class T>
-int threads_for(double multiply_adds, const Resources& resources);
 
 // More than one if whole groups go to threads; otherwise the threads share each group in turn.
 int threads_across_groups(const Groups& groups, const Resources& resources);

@@ -21,7 +21,7 @@ struct Recurrence {
         problem(problem),
         settings(resources.settings),
         kernels(settings.kernels<T>()),
-        cell(kernels.cells[problem.cell_index]),
+        cell(kernels.cells()[problem.cell_index]),
         visits(count_visits(problem)),
         plan(plan_recurrence<T>(pass, problem, visits, resources)),
         team(resources.pool, plan.threads),

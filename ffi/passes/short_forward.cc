@@ -137,7 +137,7 @@ class ShortForward {
                             .inputs = inputs,
                             .input_stride = stride,
                             .gate_stride = round_up(units.count, kernels_.lanes)};
-      kernels_.cells[problem_.cell_index].forward[s](context_, tile);
+      kernels_.cells()[problem_.cell_index].forward[s](context_, tile);
     }
   }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "passes/outer_sum.h"
+#include "engine/outer_sum.h"
 #include "passes/passes.h"
 #include "passes/plan.h"
 #include "passes/slabs.h"

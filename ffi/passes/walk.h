@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "cells/stages.h"
 #include "core/problem.h"
 #include "kernels/kernels.h"
 #include "runtime/scratch.h"

@@ -59,7 +59,30 @@ std::vector<Buffer> name_buffers(std::string_view names, std::size_t count, Buff
   return buffers;
 }
 
+Tensor tensor_of(const ffi::AnyBuffer& buffer) {
+  const ffi::DataType type = buffer.element_type();
+  const std::optional<DType> dtype = type == ffi::PRED ? DType::kU8 : dtype_of(type);
+  const auto shape = buffer.dimensions();
+  if (!dtype) cannot_read("an array", "programs take no such type");
+  if (shape.size() != 4) cannot_read("an array", "programs take arrays with four axes");
+  return {{buffer.untyped_data(), *dtype}, shape[0], shape[1], shape[2], shape[3]};
+}
+
 }  // namespace
+
+Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Program program,
+                 bool reverse) {
+  const auto operand = [&](std::size_t i) {
+    return tensor_of(value_of(operands.get<ffi::AnyBuffer>(i), "an operand"));
+  };
+  const Tensor extent = operand(0);
+  Loop loop = {std::move(program), extent.groups, extent.steps, extent.rows, reverse, {}, {}};
+  for (std::size_t i = 1; i < operands.size(); ++i) loop.operands.push_back(operand(i));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    loop.results.push_back(tensor_of(*value_of(results.get<ffi::AnyBuffer>(i), "a result")));
+  }
+  return loop;
+}
 
 Call decode_call(ffi::RemainingArgs operands, ffi::RemainingRets results, Attributes attributes) {
   using Text = std::string_view;

@@ -1,4 +1,4 @@
-// From XLA's call frame to a Call, and from exceptions back to XLA's errors.
+// From XLA's call frame to a Call or a Loop, and from exceptions back to XLA's errors.
 
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/call.h"
+#include "program/program.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxrnn {
@@ -21,6 +22,10 @@ struct Attributes {
 
 // The attributes "operands" and "results" name the buffers, separated by commas.
 Call decode_call(ffi::RemainingArgs operands, ffi::RemainingRets results, Attributes attributes);
+
+// The first operand is empty, and its shape gives the groups, steps and rows.
+Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Program program,
+                 bool reverse);
 
 // An exception that left a handler would bring the process down.
 template <class Body>

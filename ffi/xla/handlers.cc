@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/loop.h"
 #include "passes/passes.h"
 #include "runtime/peak.h"
 #include "xla/decode.h"
@@ -37,6 +38,19 @@ auto bind_pass() {
       .Attrs<Attributes>();
 }
 
+ffi::Error handle_scan(ffi::ThreadPool threads, ffi::RemainingArgs operands,
+                       ffi::RemainingRets results, ffi::Span<const Index> words,
+                       std::string_view names, bool reverse) {
+  return report_errors([&] {
+    const Resources resources = resources_from(threads);
+    const Operation<float>* operations = resources.settings.kernels<float>().operations();
+    Program program = decode_program({words.begin(), words.size()}, names, operations);
+    const Loop loop = decode_loop(operands, results, std::move(program), reverse);
+    check_program(loop, operations);
+    run_loop(loop, resources);
+  });
+}
+
 ffi::Error handle_probe(ffi::ThreadPool threads, bool measure, ffi::ResultBufferR0<ffi::S32> count,
                         ffi::ResultBufferR0<ffi::F32> peak) {
   return report_errors([&] {
@@ -49,6 +63,14 @@ ffi::Error handle_probe(ffi::ThreadPool threads, bool measure, ffi::ResultBuffer
 XLA_FFI_DEFINE_HANDLER(kForward, handle_pass<Pass::kForward>, bind_pass());
 XLA_FFI_DEFINE_HANDLER(kBackward, handle_pass<Pass::kBackward>, bind_pass());
 XLA_FFI_DEFINE_HANDLER(kUpdate, handle_pass<Pass::kUpdate>, bind_pass());
+XLA_FFI_DEFINE_HANDLER(kScan, handle_scan,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .RemainingArgs()
+                           .RemainingRets()
+                           .Attr<ffi::Span<const Index>>("program")
+                           .Attr<std::string_view>("names")
+                           .Attr<bool>("reverse"));
 XLA_FFI_DEFINE_HANDLER(kProbe, handle_probe,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
@@ -62,6 +84,7 @@ std::vector<std::pair<const char*, void*>> cpu_handlers() {
   return {{"fwd", reinterpret_cast<void*>(kForward)},
           {"bwd", reinterpret_cast<void*>(kBackward)},
           {"upd", reinterpret_cast<void*>(kUpdate)},
+          {"scan", reinterpret_cast<void*>(kScan)},
           {"probe", reinterpret_cast<void*>(kProbe)}};
 }
 

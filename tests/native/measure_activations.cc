@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <vector>
 
+#include "cells/all.h"
+#include "cells/stages.h"
 #include "runtime/machine.h"
 
 namespace jaxrnn {
@@ -45,8 +47,8 @@ void apply(const InstructionSet& isa, Activation::Kind kind, const float* x, flo
   while (kCellSpecs[dense].stages > 0) ++dense;
   const Visit<float> visit = {.y = y};
   const FlushDenormals flush;
-  isa.f32.cells[dense].forward[0]({.activation = {kind}},
-                                  {.visits = &visit, .rows = 1, .units = {0, kBlock}, .inputs = x});
+  isa.f32.cells()[dense].forward[0](
+      {.activation = {kind}}, {.visits = &visit, .rows = 1, .units = {0, kBlock}, .inputs = x});
 }
 
 bool measure(const char* name, Activation::Kind kind) {

@@ -33,7 +33,7 @@ FAULTS = {
         SEQUENCES + "test_lengths_and_mask_combine[gru-forward-xla]",
     ),
     "drop a bias gradient": Fault(
-        "ffi/passes/outer_sum.cc",
+        "ffi/engine/outer_sum.cc",
         "terms.count, T{1})",
         "terms.count, T{0})",
         "tests/kernels/test_passes.py::test_each_pass_equals_its_plain_form[gru]",

@@ -2,8 +2,8 @@
 
 #pragma once
 
+#include "cells/stages.h"
 #include "kernels/bundle.h"
-#include "kernels/kernels.h"
 #include "kernels/storage.h"
 
 namespace jaxrnn::JAXRNN_ISA {

@@ -1,8 +1,7 @@
-#include "passes/outer_sum.h"
+#include "engine/outer_sum.h"
 
 #include <algorithm>
 
-#include "passes/plan.h"
 #include "runtime/scratch.h"
 
 namespace jaxrnn {
@@ -31,7 +30,7 @@ class Summer {
         all_columns_{0, sum.columns} {
     const Index affordable = kMaxPartialSums / (all_rows_.count * sum.columns);
     const Index most = std::min({sum.steps / kMinSegmentSteps, affordable, kMaxSegments});
-    while (2 * segments_ <= most) segments_ *= 2;
+    while (!sum.continues && 2 * segments_ <= most) segments_ *= 2;
 
     row_parts_ = ceil_div(all_rows_.count, kMaxBlockRows);
     column_parts_ = ceil_div(sum.columns, kMaxBlockColumns);
@@ -57,6 +56,10 @@ class Summer {
       if (rows.count == 0 || columns.count == 0) return;
       const Range steps = Range{0, sum_.steps}.part(segment, segments_);
       Scratch own;
+      if (sum_.continues) {
+        const Matrix c = sum_.parts[0].result.from(rows.first, columns.first);
+        return multiply(rows, columns, steps, c.data.as<T>(), c.stride, false, own);
+      }
       if (partial) {
         T* c = partial + segment * size + rows.first * stride + columns.first;
         return multiply(rows, columns, steps, c, stride, false, own);
@@ -149,7 +152,7 @@ class Summer {
                                     .columns = round_up(own.count, kernels_.lanes),
                                     .c = sums,
                                     .c_stride = c_stride,
-                                    .addend = block > 0 ? sums : nullptr,
+                                    .addend = block > 0 || sum_.continues ? sums : nullptr,
                                     .addend_stride = c_stride,
                                     .c_is_far = true};
         if (direct && block + 1 == blocks) {

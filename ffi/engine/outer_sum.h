@@ -1,4 +1,4 @@
-// The product of UPD: transpose(operands) * gradient, a sum of outer products over all steps.
+// A weight's gradient: transpose(operands) * gradient, a sum of outer products over all steps.
 //
 // Each thread takes a block of the result and goes through the steps for it, packing what it needs
 // as it goes, so threads never wait for each other. Every block of steps is summed from zero and
@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "passes/passes.h"
+#include "engine/resources.h"
 
 namespace jaxrnn {
 
@@ -24,6 +24,9 @@ struct OuterSum {
   Index columns = 0;
   Matrix gradient = {};  // [steps, columns]
   std::vector<Part> parts = {};
+  // Whether the results hold earlier sums, to add to. They are then of the accumulation type, have
+  // room for whole vectors in each row, and lie one under the other.
+  bool continues = false;
 
   Index rows() const {
     Index sum = 0;

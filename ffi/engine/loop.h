@@ -1,0 +1,15 @@
+// Runs a program over all its groups, rows and steps. It knows nothing of XLA or Python.
+//
+// Start reading at loop.cc, which shares out the rows, and go on to interpreter.h, the time loop.
+
+#pragma once
+
+#include "engine/resources.h"
+#include "program/program.h"
+
+namespace jaxrnn {
+
+// `loop` must have passed check_program. Throws std::bad_alloc if scratch cannot be had.
+void run_loop(const Loop& loop, const Resources& resources);
+
+}  // namespace jaxrnn

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "program/program.h"
+
+namespace jaxrnn {
+namespace {
+
+class Reader {
+ public:
+  explicit Reader(std::span<const Index> words) : words_(words) {}
+
+  bool is_done() const { return words_.empty(); }
+
+  Index next() {
+    if (is_done()) throw std::invalid_argument("the program ends too early");
+    const Index word = words_.front();
+    words_ = words_.subspan(1);
+    return word;
+  }
+
+  // The bounds also keep the checker's arithmetic from overflowing.
+  Index next(const char* what, Index least, Index most) {
+    const Index word = next();
+    if (word >= least && word <= most) return word;
+    throw std::invalid_argument(std::string("the program's ") + what + " is " +
+                                std::to_string(word) + ", but must be from " +
+                                std::to_string(least) + " to " + std::to_string(most));
+  }
+
+  Operand operand() {
+    return {.space = next("space", 0, kSpaces),
+            .offset = next("offset", 0, kMaxSpaceSize),
+            .stride = next("stride", -kMaxSpaceSize, kMaxSpaceSize),
+            .step = next("step", 0, 1)};
+  }
+
+ private:
+  std::span<const Index> words_;
+};
+
+Instruction look_up(std::string_view name, const Operation<float>* operations) {
+  static constexpr std::string_view kKinds[] = {
+      "fill", "load", "store", "product", "product_transposed", "outer"};
+  Instruction found = {};
+  found.kind = static_cast<Kind>(std::ranges::find(kKinds, name) - kKinds);
+  if (found.kind != Kind::kPointwise) return found;
+  for (; operations[found.operation].name; ++found.operation) {
+    if (operations[found.operation].name == name) return found;
+  }
+  throw std::invalid_argument("the program has the unknown instruction '" + std::string(name) +
+                              "'. It may come from a later release");
+}
+
+}  // namespace
+
+Program decode_program(std::span<const Index> words, std::string_view names,
+                       const Operation<float>* operations) {
+  Reader reader(words);
+  reader.next("format version", kProgramVersion, kProgramVersion);
+
+  std::vector<Instruction> named;
+  while (!names.empty()) {
+    const std::string_view name = names.substr(0, names.find(','));
+    named.push_back(look_up(name, operations));
+    names.remove_prefix(std::min(name.size() + 1, names.size()));
+  }
+
+  Program program = {};
+  const Index lane = reader.next();
+  if (lane != 4 && lane != 8) throw std::invalid_argument("a program's lanes have 4 or 8 bytes");
+  program.lane = lane == 8 ? DType::kF64 : DType::kF32;
+  for (Index& size : program.sizes) size = reader.next("space size", 0, kMaxSpaceSize);
+  for (auto& section : program.sections) {
+    section.resize(reader.next("number of instructions", 0, kMaxInstructions));
+  }
+  for (auto& section : program.sections) {
+    for (Instruction& instruction : section) {
+      instruction = named[reader.next("name", 0, std::ssize(named) - 1)];
+      instruction.array = reader.next();
+      instruction.position = reader.next();
+      instruction.count = reader.next("count", 1, kMaxSpaceSize);
+      instruction.width = reader.next("width", 1, kMaxSpaceSize);
+      instruction.target = reader.operand();
+      for (Operand& source : instruction.sources) source = reader.operand();
+    }
+  }
+  if (!reader.is_done()) throw std::invalid_argument("the program goes on past its instructions");
+  return program;
+}
+
+}  // namespace jaxrnn
