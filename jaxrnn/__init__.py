@@ -6,17 +6,23 @@ from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.dense import Dense
 from jaxrnn._runtime import export_checks, info
+from jaxrnn._scan.api import explain, fuse, scan
+from jaxrnn._scan.notice import FallbackWarning
 
 __all__ = [
     "GRU",
     "LSTM",
     "Bidirectional",
     "Dense",
+    "FallbackWarning",
     "Reversed",
     "SimpleRNN",
     "Stack",
     "convert",
+    "explain",
     "export_checks",
+    "fuse",
     "info",
     "quantize",
+    "scan",
 ]

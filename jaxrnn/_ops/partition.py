@@ -30,6 +30,17 @@ def automatic_devices(ctx: mlir.LoweringRuleContext) -> int:
     return getattr(ctx.module_context.axis_context, "num_devices", 1)
 
 
+def cuts_for(sizes: Sequence[int], devices: int) -> tuple[int, ...]:
+    """Cuts the outermost axis that gives every device a shard, or else several axes."""
+    if any(jax.export.is_symbolic_dim(size) or size == 0 for size in sizes):
+        return (1,) * len(sizes)
+    first = next((i for i, size in enumerate(sizes) if size % devices == 0), 0)
+    cuts = [1] * first
+    for size in sizes[first:]:
+        cuts.append(math.gcd(size, devices // math.prod(cuts)))
+    return tuple(cuts)
+
+
 class Layout(NamedTuple):
     """How a pass's arrays become a handler's, which have one group axis and one batch axis."""
 
@@ -40,15 +51,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def choose(cls, problem: Problem, sizes: Axes, devices: int) -> "Layout":
-        """Cuts the outermost axis that gives every device a shard, or else several axes."""
-        whole = sizes.groups + sizes.batch
-        if any(jax.export.is_symbolic_dim(n) or n == 0 for n in (*whole, sizes.time)):
-            return cls(problem, sizes, (1,) * len(whole))
-        first = next((i for i, size in enumerate(whole) if size % devices == 0), 0)
-        cuts = [1] * first
-        for size in whole[first:]:
-            cuts.append(math.gcd(size, devices // math.prod(cuts)))
-        return cls(problem, sizes, tuple(cuts))
+        has_steps = not jax.export.is_symbolic_dim(sizes.time) and sizes.time > 0
+        return cls(
+            problem, sizes, cuts_for(sizes.groups + sizes.batch, devices if has_steps else 1)
+        )
 
     @property
     def is_cut(self) -> bool:

@@ -1,0 +1,253 @@
+"""Finds the axes along which a step treats its values independently: its rows.
+
+Sizes say nothing, since N may equal K, and `vmap` puts its axis anywhere. So every axis of every
+value gets a label, and each operation joins the labels that it lines up, and marks those whose
+elements it mixes. What is never mixed may become *rows*, which share weights, or *groups*, which
+have their own. All else is *features*, and lies within a row. Any such choice gives right results.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxrnn._program import arithmetic, graph, moves
+from jaxrnn._program.graph import Op, Value
+from jaxrnn._program.loop import Loop
+from jaxrnn._program.reasons import Unfusable
+
+Label = int
+Labels = tuple[Label, ...]
+
+DOTS = ("dot_general", "outer")
+_LEAST_WIDTH = 32
+"""A step with no features of its own takes rows as features, until it has this many."""
+
+
+class Side(NamedTuple):
+    """The axes of one operand of a product, by their part in it."""
+
+    batch: Sequence[int]
+    summed: Sequence[int]
+    free: Sequence[int]
+
+
+def sides(op: Op) -> tuple[Side, Side]:
+    def side(value: Value, summed: Sequence[int], batch: Sequence[int]) -> Side:
+        free = [axis for axis in range(len(value.shape)) if axis not in (*summed, *batch)]
+        return Side(list(batch), list(summed), free)
+
+    left, right = map(side, op.inputs[-2:], *op.params["dimension_numbers"])
+    return left, right
+
+
+def is_supported(op: Op) -> bool:
+    values = op.inputs + op.outputs
+    if not all(arithmetic.has_lanes(value.dtype) and value.size > 0 for value in values):
+        return False
+    if op.name in moves.MOVES:
+        return op.name != "reshape" or op.params["dimensions"] is None
+    if op.name in DOTS:
+        return len({arithmetic.is_float(value.dtype) for value in values}) == 1
+    reduces = op.name in arithmetic.REDUCTIONS or op.name in arithmetic.CUMULATIVE
+    return reduces or (bool(op.inputs) and len(op.outputs) == 1 and arithmetic.is_pointwise(op))
+
+
+@dataclasses.dataclass
+class Axes:
+    of_value: dict[Value, Labels]
+    """For the values that vary."""
+    of_inputs: dict[Op, list[Labels]]
+    """A constant has labels of its own wherever it is used."""
+    sizes: dict[Label, Any]
+    groups: list[Label]
+    rows: list[Label]
+    weights: dict[Op, int]
+    """The products that the GEMM runs, each with the place of its constant operand."""
+    outers: list[Op]
+    """The outer products that are summed over rows."""
+    in_the_way: list[Op]
+    """Operations that mix rows, and have to leave the loop."""
+
+    @property
+    def batch(self) -> list[Label]:
+        return self.groups + self.rows
+
+    def without_features(self, labels: Labels) -> Labels:
+        """The labels with one for all features, so that a constant's uses compare equal."""
+        return tuple(-1 if self.is_feature(label) else label for label in labels)
+
+    def is_feature(self, label: Label) -> bool:
+        return label not in self.rows and label not in self.groups
+
+    def local(self, shape: Sequence[int], labels: Labels) -> tuple[int, ...]:
+        """The shape of one row's part."""
+        return tuple(n if self.is_feature(a) else 1 for n, a in zip(shape, labels, strict=True))
+
+    def count(self, labels: Iterable[Label]) -> int:
+        return math.prod(graph.likely(self.sizes[label]) for label in labels)
+
+
+class _Labeller:
+    def __init__(self, loop: Loop) -> None:
+        self.parents: list[Label] = []
+        self.sizes: list[Any] = []
+        self.mixes: list[tuple[Label, Op]] = []
+        self.of_value = {value: self._fresh(value) for value in [*loop.carries, *loop.xs]}
+        self.of_inputs: dict[Op, list[Labels]] = {}
+        for op in loop.ops:
+            self.of_inputs[op] = [self.of_value.get(v) or self._fresh(v) for v in op.inputs]
+            self.of_value.update({value: self._fresh(value) for value in op.outputs})
+            self._follow_dot(op) if op.name in DOTS else self._follow(op)
+        for carry, following in loop.carries.items():
+            self._join(self.of_value[carry], self.of_value[following])
+
+    def root(self, label: Label) -> Label:
+        while self.parents[label] != label:
+            self.parents[label] = self.parents[self.parents[label]]
+            label = self.parents[label]
+        return label
+
+    def _fresh(self, value: Value) -> Labels:
+        labels = range(len(self.parents), len(self.parents) + len(value.shape))
+        self.parents += labels
+        self.sizes += value.shape
+        return tuple(labels)
+
+    def _join(self, first: Iterable[Label], second: Iterable[Label]) -> None:
+        for a, b in zip(first, second, strict=True):
+            if self.sizes[a] == self.sizes[b] != 1:  # An axis of size 1 is only broadcast.
+                self.parents[self.root(a)] = self.root(b)
+
+    def _follow(self, op: Op) -> None:
+        places = _axis_map(op)
+        whole = [place for place in places if place is not None]
+        for output in map(self.of_value.__getitem__, op.outputs):
+            for labels in filter(None, self.of_inputs[op]):
+                pairs = list(zip(labels, places, strict=True))
+                self._join(
+                    (a for a, place in pairs if place is not None), (output[i] for i in whole)
+                )
+                self.mixes += [(label, op) for label, place in pairs if place is None]
+            if op.name != "broadcast_in_dim":
+                self.mixes += [(label, op) for i, label in enumerate(output) if i not in whole]
+
+    def _follow_dot(self, op: Op) -> None:
+        output = self.of_value[op.output]
+        left, right = (
+            Side(*([labels[axis] for axis in part] for part in side))
+            for labels, side in zip(self.of_inputs[op][-2:], sides(op), strict=True)
+        )
+        self._join([*left.batch, *left.summed], [*right.batch, *right.summed])
+        self._join([*left.batch, *left.free, *right.free], output)
+        if op.name == "outer":
+            self._join(self.of_inputs[op][0], output)
+        else:
+            self.mixes += [(label, op) for label in left.summed]
+
+
+def _axis_map(op: Op) -> moves.AxisMap:
+    if op.name in moves.MOVES:
+        return moves.MOVES[op.name].axes(op)
+    if op.name in arithmetic.REDUCTIONS:
+        return moves.all_but(op, op.params["axes"], dropped=True)
+    if op.name in arithmetic.CUMULATIVE:
+        return moves.all_but(op, [op.params["axis"]])
+    return range(len(op.output.shape))
+
+
+def find(loop: Loop, state: Sequence[Value], movable: set[Op], *, keep_first: bool) -> Axes:
+    """Chooses rows and groups among the axes of the largest of `state`.
+
+    The operations in `movable` may leave the loop, so they do not stand in the way of rows. With
+    `keep_first`, the first axis is not made a feature only for speed: devices may share it out.
+    """
+    labeller = _Labeller(loop)
+
+    def roots(labels: Labels) -> Labels:
+        return tuple(map(labeller.root, labels))
+
+    of_value = {value: roots(labels) for value, labels in labeller.of_value.items()}
+    of_inputs = {op: list(map(roots, labels)) for op, labels in labeller.of_inputs.items()}
+    axes = Axes(of_value, of_inputs, dict(enumerate(labeller.sizes)), [], [], {}, [], [])
+    mixes = [(labeller.root(label), op) for label, op in labeller.mixes if axes.sizes[label] != 1]
+    mixed = {label: op for label, op in reversed(mixes) if op not in movable or op.name in DOTS}
+    features = set(mixed)
+    for labels in [*of_value.values(), *(each for all in of_inputs.values() for each in all)]:
+        features.update(label for label in labels if labels.count(label) > 1)
+
+    dots = [op for op in loop.ops if op.name in DOTS and arithmetic.is_float(op.output.dtype)]
+    axes.outers = [op for op in dots if op.name == "outer"]
+    axes.weights = {
+        op: i for op in dots if op.name != "outer" for i in (0, 1) if op.inputs[i] not in of_value
+    }
+    matrices = [(op, i) for op in axes.outers for i in (0, 1)] + list(axes.weights.items())
+    for op, i in matrices:
+        free = labels_of(axes, op, i).free
+        if free and features.isdisjoint(free):
+            features.add(free[-1])
+
+    largest = max(state or of_value, key=lambda value: value.size)
+    batch = [a for a in of_value[largest] if a not in features and axes.sizes[a] != 1]
+    taken: list[Label] = []
+    while not features and len(batch) > keep_first and axes.count(taken) < _LEAST_WIDTH:
+        if jax.export.is_symbolic_dim(axes.sizes[batch[-1]]):
+            break
+        taken.append(batch.pop())
+
+    _choose_groups(axes, batch)
+    axes.in_the_way = list(dict.fromkeys(op for label, op in mixes if label in batch))
+    if not axes.in_the_way:
+        _check_products(axes, loop, mixed)
+    return axes
+
+
+def labels_of(axes: Axes, op: Op, operand: int) -> Side:
+    """One side of a product, with labels for its axes, and without those of size 1."""
+    labels = axes.of_inputs[op][-2:][operand]
+    parts = ([labels[axis] for axis in part] for part in sides(op)[operand])
+    return Side(*([label for label in part if axes.sizes[label] != 1] for part in parts))
+
+
+def _choose_groups(axes: Axes, batch: list[Label]) -> None:
+    def owners(label: Label) -> list[Op]:
+        """The products whose matrix differs along this axis."""
+        found = [op for op, i in axes.weights.items() if label in axes.of_inputs[op][i]]
+        return found + [op for op in axes.outers if label not in labels_of(axes, op, 0).summed]
+
+    axes.groups = [label for label in batch if owners(label)]
+    axes.rows = [label for label in batch if label not in axes.groups]
+    if axes.rows or not axes.groups:
+        return
+    # A memory that each row owns would leave one row to a group. If other weights are shared, it is
+    # better that they serve all rows, and that the memory's products are done element by element.
+    own = owners(axes.groups[-1])
+    kinds = (list(axes.weights), axes.outers)
+    if any(set(ops) & set(own) and set(ops) - set(own) for ops in kinds) and not any(
+        set(batch) & set(labels_of(axes, op, 0).summed) for op in own
+    ):
+        axes.rows = [axes.groups.pop()]
+        axes.weights = {op: i for op, i in axes.weights.items() if op not in own}
+        axes.outers = [op for op in axes.outers if op not in own]
+
+
+def _check_products(axes: Axes, loop: Loop, mixed: dict[Label, Op]) -> None:
+    """Refuses the products that would be right, but far slower than XLA's."""
+    for op in loop.ops:
+        if op.name not in DOTS or op in axes.outers:
+            continue
+        both = [labels_of(axes, op, 0), labels_of(axes, op, 1)]
+        varying = [side for i, side in enumerate(both) if op.inputs[-2:][i] in axes.of_value]
+        blocked = [label for side in varying for label in side.free if label in mixed]
+        is_matrix = len(varying) == 1 or all(side.free and side.summed for side in both)
+        if is_matrix and blocked and not axes.rows + axes.groups:
+            raise Unfusable.at(mixed[blocked[0]], "mixes the rows of the batch")
+        shared = [
+            side
+            for side in varying
+            if side.free and all(map(axes.is_feature, side.batch + side.free))
+        ]
+        if axes.rows and len(varying) == 2 and both[0].summed and shared:
+            raise Unfusable.at(op, "multiplies by weights that change from step to step")

@@ -1,0 +1,286 @@
+"""Instructions on views.
+
+A *register* holds one value's elements for one row, and is written by a single *node*. A *view* is
+an array of addresses in registers. A node covers a view with *pieces*, in each of which all its
+operands move on evenly. Each piece becomes one instruction of ffi/program/program.h.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrnn._program.moves import Shape, View
+from jaxrnn._program.reasons import Unfusable
+from jaxrnn._runtime import _native
+
+LINE = 16
+"""Elements to which registers are padded: a cache line of float32, and any vector."""
+
+_COLUMN_BITS = 32
+_MOST_STORES = 8
+
+
+class Space(enum.IntEnum):
+    """As in ffi/kernels/operation.h."""
+
+    SHARED = 0
+    STATE = 1
+    TILE = 2
+    HISTORY = 3
+
+
+@dataclasses.dataclass(eq=False)
+class Register:
+    number: int
+    size: int
+    space: Space | None
+    """None leaves the choice to the schedule."""
+    is_splat: bool = False
+    """Whether its first vector holds the same number in every lane."""
+    is_fixed: bool = False
+    """Whether it is written only before the first step."""
+
+
+class Operand(NamedTuple):
+    register: Register
+    offset: int = 0
+    stride: int = 0
+    step: int = 1
+
+
+@dataclasses.dataclass
+class Piece:
+    count: int
+    width: int
+    target: Operand | None
+    sources: list[Operand]
+    position: int = 0
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    name: str
+    pieces: list[Piece]
+    array: int = 0
+
+    @property
+    def is_product(self) -> bool:
+        return self.name.startswith("product")
+
+    @property
+    def target(self) -> Register | None:
+        target = self.pieces[0].target
+        return target and target.register
+
+    @property
+    def sources(self) -> list[Register]:
+        return [source.register for piece in self.pieces for source in piece.sources]
+
+
+def padded(size: int) -> int:
+    return -(-size // LINE) * LINE
+
+
+def compact(*views: View) -> list[View]:
+    """The views broadcast together, less the axes along which none of them changes."""
+    shape = np.broadcast_shapes(*(view.shape for view in views))
+    wide = [view if view.shape == shape else np.broadcast_to(view, shape) for view in views]
+    index = [
+        slice(None) if any(v.strides[i] for v in wide) else slice(1) for i in range(len(shape))
+    ]
+    return [view[(*index, ...)] for view in wide]
+
+
+class Builder:
+    def __init__(self, lane: np.dtype) -> None:
+        self.lane = lane
+        self.enter: list[Node] = []
+        self.step: list[Node] = []
+        self._registers: list[Register] = []
+        self._known: dict[Any, View] = {}
+        self._instructions = 0
+
+    def register(self, size: int, space: Space | None = None, **traits: bool) -> Register:
+        check_size(size)
+        self._registers.append(Register(len(self._registers), size, space, **traits))
+        return self._registers[-1]
+
+    def view(self, register: Register, shape: Shape) -> View:
+        return (np.arange(register.size) + (register.number << _COLUMN_BITS)).reshape(shape)
+
+    def operand(self, address: Any, stride: int = 0, step: int = 1) -> Operand:
+        number, column = divmod(int(address), 1 << _COLUMN_BITS)
+        return Operand(self._registers[number], column, stride, step)
+
+    def add(self, node: Node) -> None:
+        self._instructions += len(node.pieces)
+        check_length(self._instructions)
+        (self.enter if node.target and node.target.is_fixed else self.step).append(node)
+
+    def literal(self, number: Any, *, integer: bool = False) -> View:
+        integers = np.dtype(f"i{self.lane.itemsize}")
+        if integer:
+            half = 1 << (8 * integers.itemsize - 1)
+            bits = (int(number) + half) % (2 * half) - half
+        else:
+            bits = int(np.asarray(number, self.lane).view(integers))
+        if bits not in self._known:
+            register = self.register(1, Space.SHARED, is_splat=True, is_fixed=True)
+            self.add(Node("fill", [Piece(1, LINE, Operand(register), [], bits)]))
+            self._known[bits] = self.view(register, ())
+        return self._known[bits]
+
+    def map(self, name: str, *views: View) -> View:
+        """A pointwise instruction."""
+        shape = np.broadcast_shapes(*(view.shape for view in views))
+        sources = compact(*views)
+        check_size(sources[0].size)
+        key = (name, sources[0].shape, *(source.tobytes() for source in sources))
+        if key not in self._known:
+            self._known[key] = self._compute(name, sources)
+        return np.broadcast_to(self._known[key], shape)
+
+    def reduce(self, name: str, view: View) -> View:
+        """One element from each run along the last axis."""
+        runs = self.in_runs(view).reshape(-1, view.shape[-1])
+        target = self._result(len(runs), runs[:, 0], is_splat=len(runs) == 1)
+        starts = np.stack([self.view(target, (-1,)), runs[:, 0]])
+        pieces = self._merge(starts, [view.shape[-1]] * len(runs), np.ones_like(starts))
+        self.add(Node(name, pieces))
+        return self.view(target, view.shape[:-1])
+
+    def in_runs(self, view: View, space: Space | None = None) -> View:
+        """The view or a copy, such that its last axis is contiguous, and in `space` if given."""
+        registers = {self._registers[n] for n in np.unique(view[..., 0] >> _COLUMN_BITS)}
+        can_stay = space is None or all(register.space in (None, space) for register in registers)
+        if can_stay and (np.diff(view) == 1).all():
+            for register in registers if space else ():
+                register.space = space
+            return view
+        key = (space, view.shape, view.tobytes())
+        if key not in self._known:
+            target = self.register(view.size, space) if space else self._result(view.size, view)
+            self.add(self.copy(view, target))
+            self._known[key] = self.view(target, view.shape)
+        return self._known[key]
+
+    def alone(self, view: View, taken: Collection[Register]) -> Register:
+        """A register that the step writes, holds just this view, and is not one of `taken`."""
+        register = self.operand(view.flat[0]).register
+        is_whole = np.array_equal(view.ravel(), self.view(register, (-1,))[: view.size])
+        is_new = register.space in (None, Space.HISTORY) and register not in taken
+        if not (is_whole and is_new and register.size <= padded(view.size)):
+            register = self.register(view.size)
+            self.add(self.copy(view, register))
+        return register
+
+    def copy(self, view: View, target: Register) -> Node:
+        return Node("copy", self._pieces(target, [view]))
+
+    def store(self, view: View, array: int) -> Node:
+        """The node that writes a view to a result, which the caller adds."""
+        firsts, widths, steps = _runs(view.reshape(1, -1))
+        if len(firsts) > _MOST_STORES or not steps.all():
+            view, firsts, widths = self.in_runs(view.ravel()), [0], [view.size]
+        runs = zip(firsts, widths, strict=True)
+        return Node(
+            "store", [Piece(1, n, None, [self.operand(view.flat[i])], i) for i, n in runs], array
+        )
+
+    def _compute(self, name: str, sources: list[View]) -> View:
+        # Scattered elements each take a whole vector, which is better spent on a copy.
+        sources = [
+            self.in_runs(s.ravel()).reshape(s.shape) if _is_scattered(s) else s for s in sources
+        ]
+        firsts = [self.operand(source.flat[0]) for source in sources]
+        is_splat = sources[0].size == 1 and all(first.register.is_splat for first in firsts)
+        target = self._result(sources[0].size, np.stack(sources), is_splat=is_splat)
+        self.add(Node(name, self._pieces(target, sources)))
+        return self.view(target, sources[0].shape)
+
+    def _result(self, size: int, sources: View, *, is_splat: bool = False) -> Register:
+        """What depends on constants alone is computed before the first step."""
+        registers = [self._registers[number] for number in np.unique(sources >> _COLUMN_BITS)]
+        if not all(register.is_fixed for register in registers):
+            return self.register(size, is_splat=is_splat)
+        is_shared = all(register.space == Space.SHARED for register in registers)
+        space = Space.SHARED if is_shared else Space.STATE
+        return self.register(size, space, is_splat=is_splat, is_fixed=True)
+
+    def _pieces(self, target: Register, sources: Sequence[View]) -> list[Piece]:
+        addresses = np.stack([self.view(target, (-1,)), *(source.ravel() for source in sources)])
+        firsts, widths, steps = _runs(addresses)
+        starts = addresses[:, firsts]
+        for row, repeats in zip(starts, steps == 0, strict=True):
+            if repeats.any():
+                row[repeats] = self._splat(row[repeats])
+        return self._merge(starts, widths, steps)
+
+    def _splat(self, addresses: View) -> View:
+        """Where each of these elements fills a vector."""
+        distinct, places = np.unique(addresses, return_inverse=True)
+        if all(self.operand(address).register.is_splat for address in distinct):
+            return addresses
+        key = ("splat", distinct.tobytes())
+        if key not in self._known:
+            target = self._result(LINE * len(distinct), distinct)
+            self._known[key] = self.view(target, (-1,))[::LINE]
+            starts = np.stack([self._known[key], distinct])
+            self.add(Node("splat", self._merge(starts, [1] * len(distinct), np.ones_like(starts))))
+        return self._known[key][places]
+
+    def _merge(self, starts: View, widths: Sequence[int], steps: np.ndarray) -> list[Piece]:
+        """Makes one piece of the runs that are alike and evenly spaced."""
+        strides = np.diff(starts).T.tolist()
+        kinds = list(
+            zip(widths, steps.T.tolist(), (starts >> _COLUMN_BITS).T.tolist(), strict=True)
+        )
+        pieces, first = [], 0
+        while first < len(kinds):
+            end = first + 1
+            while (
+                end < len(kinds)
+                and kinds[end] == kinds[first]
+                and strides[end - 1] == strides[first]
+            ):
+                end += 1
+            spacing = strides[first] if end > first + 1 else [0] * len(starts)
+            target, *sources = map(self.operand, starts[:, first], spacing, kinds[first][1])
+            pieces.append(Piece(end - first, widths[first], target, sources))
+            check_length(len(pieces))
+            first = end
+        return pieces
+
+
+def _runs(addresses: View) -> tuple[list[int], list[int], np.ndarray]:
+    """Cuts the columns into runs, in which each row of addresses counts up or stands still."""
+    size, moves = addresses.shape[1], np.diff(addresses)
+    is_even = ((moves == 0) | (moves == 1)).all(axis=0)
+    ends = np.append(np.flatnonzero((moves[:, 1:] != moves[:, :-1]).any(axis=0)) + 2, size)
+    firsts, widths, first = [], [], 0
+    while first < size:
+        goes_on = first < size - 1 and is_even[first]
+        end = int(ends[ends.searchsorted(first + 2)]) if goes_on else first + 1
+        firsts.append(first)
+        widths.append(end - first)
+        first = end
+    steps = np.pad(moves, ((0, 0), (0, 1)))[:, firsts]
+    return firsts, widths, np.where(np.array(widths) > 1, steps, 1)
+
+
+def _is_scattered(view: View) -> bool:
+    moves = np.diff(view.ravel())
+    return view.size > 4 and 4 * np.count_nonzero((moves != 0) & (moves != 1)) > 3 * len(moves)
+
+
+def check_size(size: int) -> None:
+    if size > _native.MAX_SPACE_SIZE:
+        raise Unfusable(f"one row needs more than {_native.MAX_SPACE_SIZE} elements")
+
+
+def check_length(instructions: int) -> None:
+    if instructions > _native.MAX_INSTRUCTIONS:
+        raise Unfusable(f"the step needs more than {_native.MAX_INSTRUCTIONS} instructions")

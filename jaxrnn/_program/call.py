@@ -1,0 +1,84 @@
+"""The custom call that runs a program."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive, unmapped_aval
+from jax.interpreters import mlir
+
+from jaxrnn import _runtime
+from jaxrnn._ops import partition
+from jaxrnn._program import graph
+from jaxrnn._program.assemble import Program
+from jaxrnn._program.axes import Axes
+from jaxrnn._program.layout import Layout
+from jaxrnn._program.loop import Data
+from jaxrnn._program.split import Parts
+from jaxrnn._program.translate import Port, Translation
+
+
+def run(parts: Parts, made: Translation, program: Program, data: Data, devices: int) -> None:
+    """Runs `parts.core` on `data`. XLA may spread it over `devices`, and any explicit mesh."""
+    core = parts.core
+    layout = Layout(parts.axes, core.length, parts.lane, _cuts(parts.axes, devices))
+
+    def custom_call(ctx: mlir.LoweringRuleContext, *values: Any) -> Any:
+        attributes = partition.split_attributes(ctx) if layout.is_cut else None
+        rule = jax.ffi.ffi_lowering(_runtime.target("scan"), extra_attributes=attributes)
+        return rule(ctx, *values, program=program.words, names=program.names, reverse=core.reverse)
+
+    def arranged_call(*arrays: jax.Array) -> list[jax.Array]:
+        operands = map(layout.arrange, made.operands, arrays)
+        results = _emit(custom_call, map(layout.result, made.results), layout.extent(), *operands)
+        return list(map(layout.restore, made.results, results))
+
+    def aval(port: Port) -> Any:
+        own = port.value.aval
+        return unmapped_aval(core.length, 0, own) if port.field == "stacked" else own
+
+    arrays = [graph.fetch(getattr(data, port.field), port.value) for port in made.operands]
+    rule = functools.partial(_without_meshes, arranged_call)
+    for port, result in zip(
+        made.results, _emit(rule, map(aval, made.results), *arrays), strict=True
+    ):
+        getattr(data, port.field)[port.value] = result
+
+
+def _cuts(axes: Axes, devices: int) -> tuple[int, ...]:
+    """Follows the shardings in the values' types, and guesses those that XLA will choose."""
+    known = dict.fromkeys(axes.batch, 1)
+    for value, labels in axes.of_value.items():
+        mesh, spec = value.aval.sharding.mesh, value.aval.sharding.spec
+        for label, entry in zip(labels, spec, strict=False):
+            if entry and label in known:
+                names = entry if isinstance(entry, tuple) else (entry,)
+                known[label] = math.prod(mesh.shape[name] for name in names)
+    left = [axes.sizes[label] // cut for label, cut in known.items()]
+    return tuple(
+        a * b for a, b in zip(known.values(), partition.cuts_for(left, devices), strict=True)
+    )
+
+
+def _without_meshes(fun: Callable[..., Any], ctx: mlir.LoweringRuleContext, *values: Any) -> Any:
+    """Lowers `fun` on types that know no mesh, and leaves it to XLA to carry shardings through."""
+
+    def plain(avals: Sequence[Any]) -> list[Any]:
+        return [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
+
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        ctx = ctx.replace(avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out))
+        return mlir.lower_fun(fun)(ctx, *values)
+
+
+def _emit(rule: Callable[..., Any], avals: Any, *arrays: Any) -> list[jax.Array]:
+    """An operation with these results that `rule` lowers. It is only for use in a lowering."""
+    return _emit_p.bind(*arrays, rule=rule, avals=tuple(avals))
+
+
+_emit_p = Primitive("jaxrnn_program")
+_emit_p.multiple_results = True
+_emit_p.def_abstract_eval(lambda *_, rule, avals: avals)
+mlir.register_lowering(_emit_p, lambda ctx, *values, rule, avals: rule(ctx, *values))

@@ -1,0 +1,121 @@
+"""Between a scan's arrays and the handler's, which are [groups, steps, rows, elements].
+
+XLA can spread a custom call over devices along its first axis only. So where there are several, the
+rows and groups are cut into shards, and the shards become the outermost groups.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrnn._program import arithmetic
+from jaxrnn._program.axes import Axes
+from jaxrnn._program.translate import Port
+
+
+@dataclasses.dataclass
+class Layout:
+    axes: Axes
+    length: int
+    lane: np.dtype
+    cuts: tuple[int, ...]
+    """Into how many shards each axis of groups, and then of rows, is cut."""
+
+    @property
+    def is_cut(self) -> bool:
+        return math.prod(self.cuts) > 1
+
+    def extent(self) -> jax.Array:
+        """The empty operand whose shape gives the numbers of groups, steps and rows."""
+        groups, rows = self._flat([self.axes.sizes[label] for label in self.axes.batch])
+        return jnp.zeros((groups, self.length, rows, 0), self.lane)
+
+    def arrange(self, port: Port, array: Any) -> jax.Array:
+        array = self._to_lanes(jnp.asarray(array, port.value.dtype))
+        array = array if port.field == "stacked" else array[None]
+        steps, sizes = len(array), self._sizes(port, is_result=False)
+        own = [self.axes.sizes[label] if label in port.labels else 1 for label in self.axes.batch]
+        array = array.transpose(self._order(port)).reshape(steps, *own, self._width(port))
+        array = jnp.broadcast_to(array, (steps, *sizes, array.shape[-1]))
+        array = array.reshape(steps, *self._shards(sizes), array.shape[-1])
+        return array.transpose(self._shards_first()).reshape(self._shape(port, sizes))
+
+    def result(self, port: Port) -> Any:
+        shape = self._shape(port, self._sizes(port, is_result=True))
+        return jax.core.ShapedArray(shape, self._stored_type(port.value.dtype))
+
+    def restore(self, port: Port, array: jax.Array) -> jax.Array:
+        steps = self.length if port.field == "stacked" else 1
+        sizes, order, width = (
+            self._sizes(port, is_result=True),
+            self._order(port),
+            self._width(port),
+        )
+        repeats = math.prod(port.matrix) // width if port.matrix else 1
+        shape, permutation = (steps, *self._shards(sizes), repeats * width), self._shards_first()
+        array = array.reshape([shape[i] for i in permutation]).transpose(np.argsort(permutation))
+        array = array.reshape(steps, *sizes, repeats, width)
+        # Each shard of rows has its own share of a matrix. Their sum becomes the all-reduce.
+        summed = range(1 + len(self.axes.groups), array.ndim - 1) if port.matrix else ()
+        array = array.sum(tuple(summed), array.dtype, keepdims=True) if summed else array
+        for axis, label in enumerate(self.axes.batch, 1):
+            if label not in port.labels:
+                array = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
+        shape = (steps, *port.value.shape)
+        array = array.reshape([shape[i] for i in order]).transpose(np.argsort(order))
+        return self._from_lanes(array if port.field == "stacked" else array[0], port.value.dtype)
+
+    def _width(self, port: Port) -> int:
+        return math.prod(self.axes.local(port.value.shape, port.labels))
+
+    def _order(self, port: Port) -> list[int]:
+        """The axes of an array with steps in front: steps, groups, rows, features."""
+        batch = [port.labels.index(label) for label in self.axes.batch if label in port.labels]
+        features = [i for i in port.order or range(len(port.labels)) if i not in batch]
+        return [0, *(axis + 1 for axis in batch + features)]
+
+    def _sizes(self, port: Port, *, is_result: bool) -> list[int]:
+        """Along each axis of groups and rows. The handler takes all of them, or one for all."""
+        has_groups = is_result or self.is_cut or not set(self.axes.groups).isdisjoint(port.labels)
+        has_rows = not set(self.axes.rows).isdisjoint(port.labels)
+        return [
+            self.axes.sizes[label] if (has_rows if label in self.axes.rows else has_groups) else cut
+            for label, cut in zip(self.axes.batch, self.cuts, strict=True)
+        ]
+
+    def _shards(self, sizes: list[int]) -> list[int]:
+        return [n for size, cut in zip(sizes, self.cuts, strict=True) for n in (cut, size // cut)]
+
+    def _shards_first(self) -> list[int]:
+        """From [steps, (shard, within)..., elements] to [shards, groups, steps, rows, elements]."""
+        within = list(range(2, 2 * len(self.cuts) + 1, 2))
+        groups, rows = within[: len(self.axes.groups)], within[len(self.axes.groups) :]
+        return [*(axis - 1 for axis in within), *groups, 0, *rows, 2 * len(self.cuts) + 1]
+
+    def _flat(self, sizes: list[int]) -> tuple[int, int]:
+        groups = len(self.axes.groups)
+        row_shards = math.prod(self.cuts[groups:])
+        return math.prod(sizes[:groups]) * row_shards, math.prod(sizes[groups:]) // row_shards
+
+    def _shape(self, port: Port, sizes: list[int]) -> tuple[int, ...]:
+        groups, rows = self._flat(sizes)
+        steps = self.length if port.field == "stacked" else 1
+        return (groups, *(port.matrix or (steps, rows, self._width(port))))
+
+    def _stored_type(self, dtype: Any) -> Any:
+        is_half = arithmetic.is_float(dtype) and dtype.itemsize == 2 and self.lane.itemsize == 4
+        return dtype if is_half or dtype.kind == "b" else self.lane
+
+    def _to_lanes(self, array: jax.Array) -> jax.Array:
+        if array.dtype.kind in "iu":
+            return jax.lax.bitcast_convert_type(array.astype(f"i{self.lane.itemsize}"), self.lane)
+        return array.astype(self._stored_type(array.dtype))
+
+    def _from_lanes(self, array: jax.Array, dtype: Any) -> jax.Array:
+        if dtype.kind in "iu":
+            array = jax.lax.bitcast_convert_type(array, f"i{self.lane.itemsize}")
+        return array.astype(dtype)

@@ -1,0 +1,130 @@
+"""Orders a step's nodes, and joins those that can share a pass over the data.
+
+A step becomes *stages*: the even ones are pointwise, and the odd ones are products. Products come
+as early as they can, so that there are few stages. Pointwise nodes come as late as they can, so that
+few values outlive their stage, and the rest stay in L1.
+"""
+
+import collections
+from collections.abc import Callable, Iterable
+
+from jaxrnn._program.arithmetic import CYCLES
+from jaxrnn._program.builder import Node, Operand, Piece, Register, Space
+
+Stages = list[list[Node]]
+
+
+def schedule(nodes: list[Node], lasting: Iterable[Register]) -> Stages:
+    """`lasting` are the registers that are read after the step."""
+    joiner = _Joiner(nodes, set(lasting))
+    nodes = joiner.join(joiner.fold_addend, nodes)
+    nodes = joiner.join(joiner.pair, nodes)
+
+    earliest = _Earliest()
+    for node in nodes:
+        earliest.add(node)
+    deadlines: dict[Register | None, list[int]] = collections.defaultdict(list)
+    stages: Stages = [[] for _ in range(max(earliest.stages.values(), default=0) + 1)]
+    for node in reversed(nodes):
+        stage = earliest.stages[node]
+        if not node.is_product:
+            stage = min(deadlines[node.target], default=stage)
+        stages[stage].append(node)
+        for source in node.sources:
+            deadlines[source].append(stage - node.is_product)
+    return [stage[::-1] for stage in stages]
+
+
+class _Earliest:
+    """The first stage in which each node can run."""
+
+    def __init__(self) -> None:
+        self.stages: dict[Node, int] = {}
+        self.makers: dict[Register | None, Node] = {}
+
+    def add(self, node: Node) -> None:
+        sources = [(piece, i) for piece in node.pieces for i in range(len(piece.sources))]
+        if node.is_product:
+            self.stages[node] = max(
+                self.for_product(piece, piece.sources[i], i) for piece, i in sources
+            )
+        else:
+            latest = max((self.of(register) for register in node.sources), default=0)
+            self.stages[node] = latest + latest % 2
+        self.makers[node.target] = node
+
+    def of(self, register: Register) -> int:
+        return self.stages[self.makers[register]] if register in self.makers else 0
+
+    def for_product(self, piece: Piece, source: Operand, is_addend: int) -> int:
+        """Threads may share a stage's columns, so a product can only add to another's own columns."""
+        stage = self.of(source.register)
+        if stage % 2 == 0:
+            return stage + 1
+        others = self.makers[source.register].pieces
+        is_aligned = any((other.target, other.width) == (source, piece.width) for other in others)
+        return stage if is_addend and is_aligned else stage + 2
+
+
+class _Joiner:
+    def __init__(self, nodes: list[Node], lasting: set[Register]) -> None:
+        self.reads = collections.Counter(register for node in nodes for register in node.sources)
+        self.reads.update(lasting)
+        self.earliest = _Earliest()
+
+    def join(self, rule: Callable[[Node, Piece], Node | None], nodes: list[Node]) -> list[Node]:
+        """Offers each node to `rule`, which may change it to do an earlier one's work too."""
+        self.earliest, absorbed = _Earliest(), set()
+        for node in nodes:
+            if len(node.pieces) == 1 and node.name in ("add", "mul"):
+                absorbed.add(rule(node, node.pieces[0]))
+            self.earliest.add(node)
+        return [node for node in nodes if node not in absorbed]
+
+    def _only_for(self, piece: Piece, source: Operand) -> Node | None:
+        """The node that writes exactly this source, if nothing else reads it."""
+        maker = self.earliest.makers.get(source.register)
+        if not maker or self.reads[source.register] > 1 or len(maker.pieces) > 1:
+            return None
+        made = maker.pieces[0]
+        count = 1 if maker.is_product else made.count
+        is_same = (made.target, count, made.width) == (source, piece.count, piece.width)
+        return maker if is_same and source.register.space != Space.HISTORY else None
+
+    def fold_addend(self, node: Node, piece: Piece) -> Node | None:
+        """A sum with a product is that product, started from the other term."""
+        for source, other in (piece.sources, piece.sources[::-1]) if node.name == "add" else ():
+            product = self._only_for(piece, source)
+            if not (product and product.is_product and other.step):
+                continue
+            made, first = product.pieces[0], self._first_of_chain(product)
+            is_ready = self.earliest.for_product(made, other, True) <= self.earliest.stages[product]
+            if len(made.sources) == 1 and is_ready:
+                made.sources.append(other)
+            elif first and other.register.is_fixed:
+                first.sources.append(other)
+            else:
+                continue
+            made.target = piece.target
+            node.name, node.pieces, node.array = product.name, product.pieces, product.array
+            return product
+        return None
+
+    def _first_of_chain(self, product: Node | None) -> Piece | None:
+        """Of products that each add to the one before, the first, if it adds to nothing."""
+        while product and product.is_product:
+            piece = product.pieces[0]
+            if len(piece.sources) == 1:
+                return piece
+            product = self._only_for(Piece(1, piece.width, None, []), piece.sources[1])
+        return None
+
+    def pair(self, node: Node, piece: Piece) -> Node | None:
+        """Two operations become one instruction with three sources, if the table has it."""
+        for source, other in (piece.sources, piece.sources[::-1]):
+            inner = self._only_for(piece, source)
+            if inner and f"{inner.name}_{node.name}" in CYCLES and len(inner.sources) == 2:
+                node.name = f"{inner.name}_{node.name}"
+                piece.sources = [*inner.pieces[0].sources, other]
+                return inner
+        return None

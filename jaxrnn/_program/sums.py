@@ -1,0 +1,139 @@
+"""Carries that only add up, such as the gradients of weights.
+
+Such a carry is `c + L(g)`, where nothing else reads `c`, and `L` is linear: a sum over the rows, a
+transpose, a slice. So the loop adds up only `g`, and `L` runs once, afterwards. What is left in the
+loop no longer mixes rows, except where `g` is the product of two values. That becomes the operation
+"outer", which the engine sums over steps and rows together.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from jaxrnn._program import graph
+from jaxrnn._program.graph import Op, Value
+from jaxrnn._program.loop import Data, Loop
+
+_ADDS = {"add", "add_any"}
+_REDUCES = {"reduce_sum", "dot_general", "psum", "psum_invariant"}
+_LINEAR = _ADDS | {
+    *("sub", "neg", "copy", "convert_element_type", "reduce_sum", "psum", "psum_invariant"),
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack"),
+    *("concatenate", "stack", "pad", "pvary", "reshard", "sharding_constraint"),
+}
+
+
+@dataclasses.dataclass
+class Sums:
+    carries: set[Value]
+    """The loop's carries that only add up."""
+    totals: dict[Value, Value]
+    """Each `g`, and the carry that sums it."""
+    ops: list[tuple[Op, Sequence[int]]]
+    """`L` and the last addition, each with the places of its linear inputs."""
+    finals: dict[Value, Value]
+    """Each `c`, and the output of `ops` that is its final value."""
+
+    def start(self, data: Data) -> None:
+        data.state.update({total: ad.zeros_like_aval(total.aval) for total in self.totals.values()})
+
+    def finish(self, data: Data) -> None:
+        sums = {term: data.state[total] for term, total in self.totals.items()}
+        sums |= {carry: data.state[carry] for carry in self.finals}
+        for op, linear in self.ops:
+            arrays = [
+                sums[value] if i in linear else graph.fetch(data.fixed, value)
+                for i, value in enumerate(op.inputs)
+            ]
+            sums.update(zip(op.outputs, op.apply(*arrays), strict=True))
+        data.state.update({carry: sums[final] for carry, final in self.finals.items()})
+
+
+def separate(loop: Loop) -> tuple[Loop, Sums]:
+    varying = loop.varying()
+    readers: dict[Value, list[Op | None]] = collections.defaultdict(list)
+    for op in loop.ops:
+        for value in op.inputs:
+            readers[value].append(op)
+    for value in loop.results:
+        readers[value].append(None)
+    chains = {c: chain for c in loop.carries if (chain := _additions(c, loop.carries[c], readers))}
+
+    # Backwards: the linear operations whose outputs go nowhere but into those carries.
+    linear: dict[Op, Sequence[int]] = {op: (0, 1) for chain in chains.values() for op in chain}
+
+    def is_only_summed(op: Op) -> bool:
+        return all(reader in linear for value in op.outputs for reader in readers[value])
+
+    for op in reversed(loop.ops):
+        if op not in linear and is_only_summed(op) and (places := _linear_inputs(op, varying)):
+            linear[op] = places
+    outers = {
+        op
+        for op in loop.ops
+        if op.name == "dot_general" and varying.issuperset(op.inputs) and is_only_summed(op)
+    }
+
+    # Forwards: of those, only what follows a reduction has to leave the loop.
+    reductions = [op for op in linear if op.name in _REDUCES] + list(outers)
+    reduced = graph.reached_from(graph.outputs_of(reductions), [o for o in loop.ops if o in linear])
+    finals = {c: loop.carries[c] for c in chains if loop.carries[c] in reduced}
+    reduced.update(op.output for carry in finals for op in chains[carry])
+    late = [op for op in loop.ops if op in linear and not reduced.isdisjoint(op.outputs)]
+
+    made = {*graph.outputs_of(late), *finals}
+    terms = {op.inputs[i]: op for op in late for i in linear[op] if op.inputs[i] not in made}
+    totals = {term: Value(term.aval) for term in terms}
+    carries = {carry: following for carry, following in loop.carries.items() if carry not in finals}
+    products = {op.output: op for op in outers}
+    ops = list(loop.ops)
+    for term, total in totals.items():
+        ops.append(_accumulate(total, term, products.get(term), terms[term]))
+        carries[total] = ops[-1].output
+
+    ops = graph.needed_for([*carries.values(), *loop.ys], ops)
+    summing = {*chains, *totals.values()} - finals.keys()
+    sums = Sums(summing, totals, [(op, linear[op]) for op in late], finals)
+    return dataclasses.replace(loop, ops=ops, carries=carries), sums
+
+
+def _additions(carry: Value, following: Value, readers: dict[Value, list[Op | None]]) -> list[Op]:
+    """The additions that lead from a carry to its next value, if nothing else reads any of it."""
+    chain, value = [], carry
+    while jnp.issubdtype(carry.dtype, jnp.floating) and len(readers[value]) == 1:
+        op = readers[value][0]
+        if op is None:
+            return chain if value is following else []
+        if op.name not in _ADDS or op.output.shape != carry.shape:
+            break
+        chain.append(op)
+        value = op.output
+    return []
+
+
+def _linear_inputs(op: Op, varying: set[Value]) -> Sequence[int]:
+    places: Sequence[int] = ()
+    changing = [i for i, value in enumerate(op.inputs) if value in varying]
+    if op.name in _LINEAR:
+        places = range(len(op.inputs))
+    elif (op.name in ("mul", "dot_general") and len(changing) == 1) or (op.name == "div" and changing == [0]):
+        places = changing
+    values = [*op.outputs, *(op.inputs[i] for i in places)]
+    return places if changing and all(jnp.issubdtype(v.dtype, jnp.floating) for v in values) else ()
+
+
+def _accumulate(total: Value, term: Value, product: Op | None, reader: Op) -> Op:
+    def add(total: Any, *inputs: Any) -> list[jax.Array]:
+        return [total + (product.apply(*inputs) if product else inputs)[0]]
+
+    following = [Value(total.aval)]
+    if product:
+        return Op(
+            "outer", [total, *product.inputs], following, add, product.origins, product.params
+        )
+    return Op("add", [total, term], following, add, reader.origins)

@@ -1,0 +1,224 @@
+"""Turns a loop's operations into nodes of instructions, and lists the arrays that they use."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrnn._program import arithmetic, moves
+from jaxrnn._program.axes import DOTS, Axes, Labels, Side, sides
+from jaxrnn._program.builder import Builder, Node, Operand, Piece, Register, Space, padded
+from jaxrnn._program.graph import Op, Value
+from jaxrnn._program.loop import Loop
+from jaxrnn._program.moves import Shape, View
+from jaxrnn._program.reasons import Unfusable
+
+
+class Port(NamedTuple):
+    """An operand or a result of the program."""
+
+    value: Value
+    labels: Labels
+    field: Literal["fixed", "state", "stacked"]
+    """Where `Data` has it."""
+    order: tuple[int, ...] | None = None
+    """For a matrix, the value's axes in the order of the matrix's elements."""
+    matrix: Shape | None = None
+    """Its heads, rows and columns. A result may repeat the heads, and is then their sum."""
+
+
+@dataclasses.dataclass
+class Translation:
+    enter: list[Node]
+    step: list[Node]
+    leave: list[Node]
+    sums: list[Node]
+    carries: dict[Register, Register]
+    """Each carry, and the register that holds its next value."""
+    operands: list[Port]
+    results: list[Port]
+
+
+def translate(loop: Loop, axes: Axes, lane: np.dtype) -> Translation:
+    for value, labels in axes.of_value.items():
+        if any(map(jax.export.is_symbolic_dim, axes.local(value.shape, labels))):
+            raise Unfusable(f"the features of an array of shape {value.shape} have no fixed size")
+    return _Translator(loop, axes, lane).run()
+
+
+class _Translator:
+    def __init__(self, loop: Loop, axes: Axes, lane: np.dtype) -> None:
+        self.loop, self.axes = loop, axes
+        self.builder = Builder(lane)
+        self.maths = arithmetic.Arithmetic(self.builder)
+        self.made = Translation(self.builder.enter, self.builder.step, [], [], {}, [], [])
+        self.views: dict[Any, View] = {}
+
+    def run(self) -> Translation:
+        totals = {op.inputs[0] for op in self.axes.outers}
+        registers = {c: self._enter(c) for c in self.loop.carries if c not in totals}
+        self._store_ys(list(registers))
+        for op in self.loop.ops:
+            if op in self.axes.outers:
+                self._outer(op)
+                continue
+            for value, view in zip(op.outputs, self._compute(op), strict=True):
+                self.views[value] = np.broadcast_to(view, self._shape(value))
+            self._store_ys(op.outputs)
+        for carry, register in registers.items():
+            self._leave(carry, register)
+        return self.made
+
+    def _shape(self, value: Value) -> Shape:
+        return self.axes.local(value.shape, self.axes.of_value[value])
+
+    def _operand(self, port: Port) -> int:
+        if port not in self.made.operands:
+            self.made.operands.append(port)
+        return self.made.operands.index(port)
+
+    def _result(self, port: Port) -> int:
+        self.made.results.append(port)
+        return len(self.made.results) - 1
+
+    def _load(self, port: Port, space: Space | None) -> tuple[Node, View]:
+        shape = self.axes.local(port.value.shape, port.labels)
+        register = self.builder.register(math.prod(shape), space, is_fixed=port.field == "fixed")
+        node = Node("load", [Piece(1, register.size, Operand(register), [])], self._operand(port))
+        return node, self.builder.view(register, shape)
+
+    def _enter(self, carry: Value) -> Register:
+        port = Port(carry, self.axes.of_value[carry], "state")
+        node, self.views[carry] = self._load(port, Space.STATE)
+        self.made.enter.append(node)
+        return self.builder.operand(self.views[carry].flat[0]).register
+
+    def _leave(self, carry: Value, register: Register) -> None:
+        following = self.loop.carries[carry]
+        view = self._view(following, self.axes.of_value[following])
+        view = self.maths.rounded(view, carry.dtype)
+        self.made.carries[register] = self.builder.alone(view, taken=self.made.carries.values())
+        array = self._result(Port(carry, self.axes.of_value[carry], "state"))
+        self.made.leave.append(self.builder.store(self.views[carry], array))
+
+    def _store_ys(self, values: Sequence[Value]) -> None:
+        for y in filter(self.loop.ys.__contains__, values):
+            array = self._result(Port(y, self.axes.of_value[y], "stacked"))
+            self.builder.add(self.builder.store(self.views[y], array))
+
+    def _view(self, value: Value, labels: Labels) -> View:
+        """Loads xs and constants where they are first used."""
+        if value.shape == () and not isinstance(value.constant, jax.Array | None):
+            return self.maths.number(np.asarray(value.constant, value.dtype), value.dtype)
+        varies = value in self.axes.of_value
+        labels = labels if varies else self.axes.without_features(labels)
+        key = value if varies else (value, labels)
+        if key not in self.views:
+            space = Space.SHARED if set(labels).isdisjoint(self.axes.rows) else Space.STATE
+            port = Port(value, labels, "stacked" if varies else "fixed")
+            node, self.views[key] = self._load(port, None if varies else space)
+            self.builder.add(node)
+        return self.views[key]
+
+    def _input(self, op: Op, place: int) -> View:
+        return self._view(op.inputs[place], self.axes.of_inputs[op][place])
+
+    def _compute(self, op: Op) -> Sequence[View]:
+        if op.name in DOTS:
+            return [self._dot(op)]
+        views = [self._input(op, place) for place in range(len(op.inputs))]
+        if op.name in moves.MOVES:
+            return moves.MOVES[op.name].views(op, views, self._shape(op.output))
+        if op.name in arithmetic.REDUCTIONS:
+            name = arithmetic.REDUCTIONS[op.name]
+            return [self.maths.reduce(name, op.output.dtype, views[0], op.params["axes"])]
+        if op.name in arithmetic.CUMULATIVE:
+            return [self.maths.cumulate(op, views[0])]
+        return [self.maths.pointwise(op, views)]
+
+    def _dot(self, op: Op) -> View:
+        if op in self.axes.weights:
+            place = self.axes.weights[op]
+            shape = self.axes.local(op.inputs[place].shape, self.axes.of_inputs[op][place])
+            _, depth, columns = _sizes(shape, sides(op)[place])
+            if min(depth, columns) > 1:
+                return self._product(op, place, (_, depth, columns))
+        product = self._multiply_out(op)
+        return (
+            self.builder.map("add", self._input(op, 0), product) if op.name == "outer" else product
+        )
+
+    def _product(self, op: Op, place: int, sizes: Shape) -> View:
+        heads, depth, columns = sizes
+        own, other = sides(op)[place], sides(op)[1 - place]
+        labels = self.axes.without_features(self.axes.of_inputs[op][place])
+        is_transposed = max(own.free) < max(own.summed)
+        inner = (*own.free, *own.summed) if is_transposed else (*own.summed, *own.free)
+        matrix = (heads, columns, depth) if is_transposed else sizes
+        array = self._operand(Port(op.inputs[place], labels, "fixed", (*own.batch, *inner), matrix))
+
+        rows = self._input(op, 1 - place).transpose(*other.batch, *other.free, *other.summed)
+        starts = self.builder.in_runs(rows.reshape(heads, -1, depth))[..., 0]
+        target = self.builder.register(starts.size * padded(columns))
+        view = self.builder.view(target, (*starts.shape, -1))[..., :columns]
+        operand = self.builder.operand
+        pieces = [
+            Piece(depth, columns, operand(view[head, i, 0]), [operand(start)], head)
+            for (head, i), start in np.ndenumerate(starts)
+        ]
+        self.builder.add(Node("product_transposed" if is_transposed else "product", pieces, array))
+        return (view.swapaxes(1, 2) if place == 0 else view).reshape(self._shape(op.output))
+
+    def _multiply_out(self, op: Op) -> View:
+        """A product with no matrix that rows share: every term, and then their sums."""
+        left, right = sides(op)
+        a, b = self._input(op, -2), self._input(op, -1)
+        # The terms have these axes: batch, left's free, right's free, summed.
+        batch, m, n, k = len(left.batch), len(left.free), len(right.free), len(left.summed)
+        summed = list(range(batch + m + n, batch + m + n + k))
+        places_a = [*range(batch + m), *summed]
+        places_b = [*range(batch), *range(batch + m, batch + m + n), *summed]
+        spread, orders = [], []
+        for view, side, places in [(a, left, places_a), (b, right, places_b)]:
+            own = [*side.batch, *side.free, *side.summed]
+            missing = [i for i in range(batch + m + n + k) if i not in places]
+            spread.append(np.expand_dims(view.transpose(own), missing))
+            orders.append([*missing, *(places[i] for i in np.argsort(own))])
+        # With a sum, follow the larger operand through memory; without one, the result.
+        has_sum = any(spread[0].shape[i] > 1 for i in summed)
+        order = orders[a.size < b.size] if has_sum else list(range(batch + m + n + k))
+        dtype = op.output.dtype
+        terms = self.maths.apply("mul", dtype, *(view.transpose(order) for view in spread))
+        total = self.maths.reduce("add", dtype, terms, [order.index(i) for i in summed])
+        return total.transpose(np.argsort([i for i in order if i not in summed]))
+
+    def _outer(self, op: Op) -> None:
+        kept = []
+        for place, side in zip((-2, -1), sides(op), strict=True):
+            view = self._input(op, place)
+            heads, terms, width = _sizes(view.shape, side)
+            view = view.transpose(*side.summed, *side.batch, *side.free)
+            kept.append(self.builder.in_runs(view.reshape(terms * heads, width), Space.HISTORY))
+        # JAX puts the gradient of the product's result on the left, and the engine packs it.
+        left, right = sides(op)
+        batch, middle, end = np.cumsum([len(left.batch), len(left.free), len(right.free)])
+        order = (*range(batch), *range(middle, end), *range(batch, middle))
+        columns, rows = kept
+        if columns.shape[1] < min(rows.shape[1], padded(1)):
+            order, (rows, columns) = tuple(range(end)), kept
+        matrix = (len(rows), rows.shape[1], columns.shape[1])
+        total = op.inputs[0]
+        array = self._result(Port(total, self.axes.of_value[total], "state", order, matrix))
+        pairs = zip(rows[:, 0], columns[:, 0], strict=True)
+        pieces = [
+            Piece(*matrix[1:], None, list(map(self.builder.operand, pair)), head)
+            for head, pair in enumerate(pairs)
+        ]
+        self.made.sums.append(Node("outer", pieces, array))
+
+
+def _sizes(shape: Shape, side: Side) -> Shape:
+    return tuple(math.prod(shape[axis] for axis in part) for part in side)

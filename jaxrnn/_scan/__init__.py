@@ -1,0 +1,1 @@
+"""`scan`, `fuse` and `explain`: finding scans, and keeping them marked through transformations."""

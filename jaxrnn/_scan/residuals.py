@@ -1,0 +1,197 @@
+"""Lets a forward scan save less for its backward scan.
+
+JAX saves every value that a derivative reads, though many follow from others in a cycle or two. On
+a CPU that is far less than a trip to memory and back. So wherever one scan's results are only
+another's xs, the first saves the fewest bytes from which the second can cheaply compute the rest.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr
+
+from jaxrnn._program import arithmetic, graph, inline, moves
+from jaxrnn._program.graph import Op, Value
+from jaxrnn._program.loop import Data, Loop, ScanParams
+from jaxrnn._program.reasons import Unfusable
+from jaxrnn._scan.min_cut import min_cut
+
+_MOST_CYCLES = 10
+"""For a vector. Saving one and reading it again takes longer."""
+
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+
+
+def trim(whole: Any) -> Any:
+    """A jaxpr that computes the same, or `whole` itself if no scan saves anything for another."""
+    jaxpr = getattr(whole, "jaxpr", whole)
+    if sum(map(_count_scans, jaxpr.eqns)) < 2 or sum(bool(_count_scans(e)) for e in jaxpr.eqns) < 2:
+        return whole
+    inputs = [Value(var.aval) for var in jaxpr.invars]
+    constants = [Value(var.aval) for var in jaxpr.constvars]
+    ops, outputs = _read(
+        jaxpr.replace(constvars=[], invars=jaxpr.constvars + jaxpr.invars),
+        constants + inputs,
+        _has_scans,
+    )
+    try:
+        changes = [_trim_pair(ops, outputs, i) for i, op in enumerate(ops) if op.name == "scan"]
+    except Unfusable:
+        return whole
+    if not any(changes):
+        return whole
+
+    def run(*arrays: Any) -> list[Any]:
+        results = graph.evaluate(ops, dict(zip(constants + inputs, arrays, strict=True)))
+        return [graph.fetch(results, value) for value in outputs]
+
+    traced = jax.make_jaxpr(run)(*(value.aval for value in constants + inputs))
+    consts = [*traced.consts, *getattr(whole, "consts", ())]
+    new, count = traced.jaxpr, len(constants)
+    if traced.consts and whole is jaxpr:
+        return whole
+    origins = iter(op.origins[0].source_info for op in ops if op.name == "scan")
+    equations = [
+        e.replace(source_info=next(origins)) if e.primitive.name == "scan" else e for e in new.eqns
+    ]
+    new = new.replace(
+        constvars=new.constvars + new.invars[:count],
+        invars=new.invars[count:],
+        eqns=equations,
+        debug_info=jaxpr.debug_info,
+    )
+    return new if whole is jaxpr else ClosedJaxpr(new, consts)
+
+
+def _count_scans(eqn: Any) -> int:
+    if eqn.primitive.name == "jit":
+        return sum(map(_count_scans, eqn.params["jaxpr"].eqns))
+    return eqn.primitive.name == "scan"
+
+
+def _has_scans(op: Op) -> bool:
+    return _count_scans(op.origins[0]) > 0
+
+
+def _read(jaxpr: Any, inputs: list[Value], opens: Any = bool) -> tuple[list[Op], list[Value]]:
+    """Reads through those `jit`s that `opens` picks, unless they place their arrays."""
+    ops = []
+
+    def add(op: Op) -> Sequence[Value]:
+        if op.name == "jit" and opens(op):
+            shardings = (*op.params["in_shardings"], *op.params["out_shardings"])
+            if not any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
+                return graph.read(inline.callee(op), op.inputs, add, op.origins)
+        ops.append(op)
+        return op.outputs
+
+    return ops, graph.read(jaxpr, inputs, add)
+
+
+@dataclasses.dataclass
+class _Scan:
+    """A scan's operation, opened so that it can be changed."""
+
+    op: Op
+    loop: Loop
+    fixed: dict[Value, Value]
+    """For each of the step's constants, the value outside. So too for the next three."""
+    initial: dict[Value, Value]
+    xs: dict[Value, Value]
+    ys: list[tuple[Value, Value]]
+
+    @classmethod
+    def open(cls, op: Op) -> "_Scan":
+        params = ScanParams.of(op.params)
+        inputs, loop = Loop.of(params, _read)
+        parts = map(dict, params.split(list(zip(inputs, op.inputs, strict=True))))
+        return cls(op, loop, *parts, list(zip(loop.ys, op.outputs[params.carries :], strict=True)))
+
+    def close(self) -> Op:
+        loop = dataclasses.replace(self.loop, xs=list(self.xs), ys=[y for y, _ in self.ys])
+        loop.ops = graph.needed_for(loop.results, loop.ops)
+        groups = (self.fixed, self.initial, self.xs)
+
+        def run(*arrays: Any) -> list[Any]:
+            given = iter(arrays)
+            data = Data(*({value: next(given) for value in group} for group in groups))
+            loop.scan(data, self.op.params["unroll"])
+            return [data.state[carry] for carry in loop.carries] + [
+                data.stacked[y] for y in loop.ys
+            ]
+
+        inputs = [value for group in groups for value in group.values()]
+        outputs = self.op.outputs[: len(loop.carries)] + [outside for _, outside in self.ys]
+        return Op("scan", inputs, outputs, run, self.op.origins)
+
+
+def _trim_pair(ops: list[Op], outputs: list[Value], place: int) -> bool:
+    """Changes the scan at `place`, and the one that reads what it saves."""
+    readers = collections.defaultdict(list)
+    for op in ops:
+        for value in op.inputs:
+            readers[value].append(op)
+    sole = {y: readers[y][0] for y in ops[place].outputs if len(set(readers[y])) == 1}
+    saved = {y: op for y, op in sole.items() if op.name == "scan" and y not in outputs}
+    if not saved:
+        return False
+    pair = ops[place], collections.Counter(saved.values()).most_common(1)[0][0]
+    if not all(op.params and not graph.has_side_effects(op.origins[0]) for op in pair):
+        return False
+    first, second = map(_Scan.open, pair)
+    whole = {*second.fixed.values(), *second.initial.values()}
+    passed = {
+        outside: y
+        for y, outside in first.ys
+        if saved.get(outside) is second.op and outside not in whole
+    }
+
+    kept = [(y, outside) for y, outside in first.ys if outside not in passed]
+    at_hand = dict(kept) | first.xs
+    varying = first.loop.varying()
+    cheap = [op for op in first.loop.ops if _is_cheap(op) or varying.isdisjoint(op.outputs)]
+    cut = _cheapest(graph.needed_for(passed.values(), cheap), passed.values(), varying, at_hand)
+    if set(passed.values()) <= cut:
+        return False
+
+    stack = lambda value: Value(jax.extend.core.unmapped_aval(first.loop.length, 0, value.aval))
+    new = {value: stack(value) for value in cut if value not in at_hand}
+    first.ys = kept + list(new.items())
+    again = [
+        op.replace(outputs=[Value(v.aval) if v in cut else v for v in op.outputs]) for op in cheap
+    ]
+    copies = [
+        Op("copy", [passed[outside]], [x], lambda x: [x], ())
+        for x, outside in second.xs.items()
+        if outside in passed
+    ]
+    second.loop.ops = again + copies + second.loop.ops
+    second.fixed |= first.fixed
+    second.xs = {x: outside for x, outside in second.xs.items() if outside not in passed}
+    second.xs |= {value: (at_hand | new)[value] for value in cut}
+    ops[place], ops[ops.index(second.op)] = first.close(), second.close()
+    return True
+
+
+def _is_cheap(op: Op) -> bool:
+    """A comparison is not: computed again, its operands might round otherwise and turn it."""
+    if not all(arithmetic.has_lanes(value.dtype) for value in op.inputs + op.outputs):
+        return False
+    if op.name in moves.MOVES:
+        return True
+    is_pointwise = bool(op.inputs) and len(op.outputs) == 1 and arithmetic.is_pointwise(op)
+    is_quick = arithmetic.CYCLES.get(op.name, 1) <= _MOST_CYCLES
+    return is_pointwise and is_quick and op.name not in _COMPARISONS
+
+
+def _cheapest(ops: list[Op], wanted: Any, varying: set[Value], at_hand: Any) -> dict[Value, None]:
+    """The values of fewest bytes from which `ops` give `wanted`."""
+    wanted = [value for value in wanted if value in varying]
+    edges = [(a, b) for op in ops for a in op.inputs if a in varying for b in op.outputs]
+    values = dict.fromkeys([*(value for edge in edges for value in edge), *wanted])
+    made = set(graph.outputs_of(ops))
+    costs = {v: 0 if v in at_hand else v.size * v.dtype.itemsize for v in values}
+    return dict.fromkeys(min_cut(costs, edges, [v for v in values if v not in made], wanted)).keys()
