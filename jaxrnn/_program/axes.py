@@ -7,6 +7,7 @@ have their own. All else is *features*, and lies within a row. Any such choice g
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -102,7 +103,18 @@ class _Labeller:
             self.of_value.update({value: self._fresh(value) for value in op.outputs})
             self._follow_dot(op) if op.name in DOTS else self._follow(op)
         for carry, following in loop.carries.items():
-            self._join(self.of_value[carry], self.of_value[following])
+            self.join(self.of_value[carry], self.of_value[following])
+
+    def result(self) -> tuple[Axes, list[tuple[Label, Op]]]:
+        """The labels so far, and each that an operation mixes."""
+
+        def roots(labels: Labels) -> Labels:
+            return tuple(map(self.root, labels))
+
+        of_value = {value: roots(labels) for value, labels in self.of_value.items()}
+        of_inputs = {op: list(map(roots, labels)) for op, labels in self.of_inputs.items()}
+        mixes = [(self.root(label), op) for label, op in self.mixes if self.sizes[label] != 1]
+        return Axes(of_value, of_inputs, dict(enumerate(self.sizes)), [], [], {}, [], []), mixes
 
     def root(self, label: Label) -> Label:
         while self.parents[label] != label:
@@ -116,7 +128,7 @@ class _Labeller:
         self.sizes += value.shape
         return tuple(labels)
 
-    def _join(self, first: Iterable[Label], second: Iterable[Label]) -> None:
+    def join(self, first: Iterable[Label], second: Iterable[Label]) -> None:
         for a, b in zip(first, second, strict=True):
             if self.sizes[a] == self.sizes[b] != 1:  # An axis of size 1 is only broadcast.
                 self.parents[self.root(a)] = self.root(b)
@@ -127,7 +139,7 @@ class _Labeller:
         for output in map(self.of_value.__getitem__, op.outputs):
             for labels in filter(None, self.of_inputs[op]):
                 pairs = list(zip(labels, places, strict=True))
-                self._join(
+                self.join(
                     (a for a, place in pairs if place is not None), (output[i] for i in whole)
                 )
                 self.mixes += [(label, op) for label, place in pairs if place is None]
@@ -140,10 +152,10 @@ class _Labeller:
             Side(*([labels[axis] for axis in part] for part in side))
             for labels, side in zip(self.of_inputs[op][-2:], sides(op), strict=True)
         )
-        self._join([*left.batch, *left.summed], [*right.batch, *right.summed])
-        self._join([*left.batch, *left.free, *right.free], output)
+        self.join([*left.batch, *left.summed], [*right.batch, *right.summed])
+        self.join([*left.batch, *left.free, *right.free], output)
         if op.name == "outer":
-            self._join(self.of_inputs[op][0], output)
+            self.join(self.of_inputs[op][0], output)
         else:
             self.mixes += [(label, op) for label in left.summed]
 
@@ -165,35 +177,24 @@ def find(loop: Loop, state: Sequence[Value], movable: set[Op], *, keep_first: bo
     `keep_first`, the first axis is not made a feature only for speed: devices may share it out.
     """
     labeller = _Labeller(loop)
+    while True:
+        axes, mixes = labeller.result()
+        mixed = {a: op for a, op in reversed(mixes) if op not in movable or op.name in DOTS}
+        features = _features(axes, loop, set(mixed))
+        largest = axes.of_value[max(state or axes.of_value, key=lambda value: value.size)]
+        batch = [a for a in largest if a not in features and axes.sizes[a] != 1]
+        if not (twins := _twins(axes, loop, batch, features | {label for label, _ in mixes})):
+            break
+        labeller.join(twins[:1], twins[1:])
 
-    def roots(labels: Labels) -> Labels:
-        return tuple(map(labeller.root, labels))
+    def has_fixed_last() -> bool:
+        return bool(batch) and not jax.export.is_symbolic_dim(axes.sizes[batch[-1]])
 
-    of_value = {value: roots(labels) for value, labels in labeller.of_value.items()}
-    of_inputs = {op: list(map(roots, labels)) for op, labels in labeller.of_inputs.items()}
-    axes = Axes(of_value, of_inputs, dict(enumerate(labeller.sizes)), [], [], {}, [], [])
-    mixes = [(labeller.root(label), op) for label, op in labeller.mixes if axes.sizes[label] != 1]
-    mixed = {label: op for label, op in reversed(mixes) if op not in movable or op.name in DOTS}
-    features = set(mixed)
-    for labels in [*of_value.values(), *(each for all in of_inputs.values() for each in all)]:
-        features.update(label for label in labels if labels.count(label) > 1)
-
-    dots = [op for op in loop.ops if op.name in DOTS and arithmetic.is_float(op.output.dtype)]
-    axes.outers = [op for op in dots if op.name == "outer"]
-    axes.weights = {
-        op: i for op in dots if op.name != "outer" for i in (0, 1) if op.inputs[i] not in of_value
-    }
-    matrices = [(op, i) for op in axes.outers for i in (0, 1)] + list(axes.weights.items())
-    for op, i in matrices:
-        free = labels_of(axes, op, i).free
-        if free and features.isdisjoint(free):
-            features.add(free[-1])
-
-    largest = max(state or of_value, key=lambda value: value.size)
-    batch = [a for a in of_value[largest] if a not in features and axes.sizes[a] != 1]
     taken: list[Label] = []
-    while not features and len(batch) > keep_first and axes.count(taken) < _LEAST_WIDTH:
-        if jax.export.is_symbolic_dim(axes.sizes[batch[-1]]):
+    if features.isdisjoint(largest) and has_fixed_last() and batch[-1] in dict(mixes):
+        taken.append(batch.pop())
+    while not features and len(batch) > keep_first and has_fixed_last():
+        if axes.count(taken) >= _LEAST_WIDTH:
             break
         taken.append(batch.pop())
 
@@ -202,6 +203,41 @@ def find(loop: Loop, state: Sequence[Value], movable: set[Op], *, keep_first: bo
     if not axes.in_the_way:
         _check_products(axes, loop, mixed)
     return axes
+
+
+def _features(axes: Axes, loop: Loop, mixed: set[Label]) -> set[Label]:
+    """The labels that have to be features. It also notes the products that have a matrix."""
+    features = set(mixed)
+    for labels in itertools.chain(axes.of_value.values(), *axes.of_inputs.values()):
+        features.update(label for label in labels if labels.count(label) > 1)
+
+    dots = [op for op in loop.ops if op.name in DOTS and arithmetic.is_float(op.output.dtype)]
+    axes.outers = [op for op in dots if op.name == "outer"]
+    products = [op for op in dots if op.name != "outer"]
+    axes.weights = {op: i for op in products for i in (0, 1) if op.inputs[i] not in axes.of_value}
+    for op, i in [*itertools.product(axes.outers, (0, 1)), *axes.weights.items()]:
+        free = labels_of(axes, op, i).free
+        if free and features.isdisjoint(free):
+            features.add(free[-1])
+    return features
+
+
+def _twins(axes: Axes, loop: Loop, batch: list[Label], others: set[Label]) -> list[Label]:
+    """An axis of the batch, and one that can share its rows because the two never meet.
+
+    So two networks that one step runs side by side have the same rows.
+    """
+    met = [
+        set(itertools.chain(*labels, *map(axes.of_value.__getitem__, op.outputs)))
+        for op, labels in axes.of_inputs.items()
+    ]
+    met += [set(labels) for labels in axes.of_value.values()]
+    known = others | set(batch)
+    candidates = [a for value in [*loop.carries, *loop.xs] for a in axes.of_value[value]]
+    for a, b in itertools.product(batch, (label for label in candidates if label not in known)):
+        if axes.sizes[a] == axes.sizes[b] and not any({a, b} <= labels for labels in met):
+            return [a, b]
+    return []
 
 
 def labels_of(axes: Axes, op: Op, operand: int) -> Side:
@@ -228,9 +264,9 @@ def _choose_groups(axes: Axes, batch: list[Label]) -> None:
     if any(set(ops) & set(own) and set(ops) - set(own) for ops in kinds) and not any(
         set(batch) & set(labels_of(axes, op, 0).summed) for op in own
     ):
-        axes.rows = [axes.groups.pop()]
         axes.weights = {op: i for op, i in axes.weights.items() if op not in own}
         axes.outers = [op for op in axes.outers if op not in own]
+        _choose_groups(axes, batch)
 
 
 def _check_products(axes: Axes, loop: Loop, mixed: dict[Label, Op]) -> None:

@@ -59,11 +59,11 @@ class Layout:
         shape, permutation = (steps, *self._shards(sizes), repeats * width), self._shards_first()
         array = array.reshape([shape[i] for i in permutation]).transpose(np.argsort(permutation))
         array = array.reshape(steps, *sizes, repeats, width)
-        # Each shard of rows has its own share of a matrix. Their sum becomes the all-reduce.
-        summed = range(1 + len(self.axes.groups), array.ndim - 1) if port.matrix else ()
-        array = array.sum(tuple(summed), array.dtype, keepdims=True) if summed else array
+        array = array.sum(-2, array.dtype, keepdims=True) if repeats > 1 else array
         for axis, label in enumerate(self.axes.batch, 1):
-            if label not in port.labels:
+            if label in port.summed:  # Over shards, this sum becomes the all-reduce.
+                array = array.sum(axis, array.dtype, keepdims=True)
+            elif label not in port.labels:
                 array = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
         shape = (steps, *port.value.shape)
         array = array.reshape([shape[i] for i in order]).transpose(np.argsort(order))

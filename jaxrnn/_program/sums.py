@@ -121,7 +121,9 @@ def _linear_inputs(op: Op, varying: set[Value]) -> Sequence[int]:
     changing = [i for i, value in enumerate(op.inputs) if value in varying]
     if op.name in _LINEAR:
         places = range(len(op.inputs))
-    elif (op.name in ("mul", "dot_general") and len(changing) == 1) or (op.name == "div" and changing == [0]):
+    elif (op.name in ("mul", "dot_general") and len(changing) == 1) or (
+        op.name == "div" and changing == [0]
+    ):
         places = changing
     values = [*op.outputs, *(op.inputs[i] for i in places)]
     return places if changing and all(jnp.issubdtype(v.dtype, jnp.floating) for v in values) else ()

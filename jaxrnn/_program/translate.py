@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrnn._program import arithmetic, moves
-from jaxrnn._program.axes import DOTS, Axes, Labels, Side, sides
+from jaxrnn._program.axes import DOTS, Axes, Labels, Side, labels_of, sides
 from jaxrnn._program.builder import Builder, Node, Operand, Piece, Register, Space, padded
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import Loop
@@ -28,6 +28,8 @@ class Port(NamedTuple):
     """For a matrix, the value's axes in the order of the matrix's elements."""
     matrix: Shape | None = None
     """Its heads, rows and columns. A result may repeat the heads, and is then their sum."""
+    summed: Labels = ()
+    """For a matrix that is a result, the axes that it is summed over."""
 
 
 @dataclasses.dataclass
@@ -211,7 +213,8 @@ class _Translator:
             order, (rows, columns) = tuple(range(end)), kept
         matrix = (len(rows), rows.shape[1], columns.shape[1])
         total = op.inputs[0]
-        array = self._result(Port(total, self.axes.of_value[total], "state", order, matrix))
+        summed = tuple(labels_of(self.axes, op, 0).summed)
+        array = self._result(Port(total, self.axes.of_value[total], "state", order, matrix, summed))
         pairs = zip(rows[:, 0], columns[:, 0], strict=True)
         pieces = [
             Piece(*matrix[1:], None, list(map(self.builder.operand, pair)), head)
