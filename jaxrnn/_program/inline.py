@@ -57,7 +57,8 @@ class _Reader:
             return self._select(op)
         if op.name == "scan":
             return self._unroll(op)
-        if op.name == "optimization_barrier":
+        keeps_type = op.name == "convert_element_type" and op.inputs[0].dtype == op.output.dtype
+        if op.name == "optimization_barrier" or keeps_type:
             return op.inputs
         self.ops.append(op)
         return op.outputs

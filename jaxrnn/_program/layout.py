@@ -37,7 +37,7 @@ class Layout:
     def arrange(self, port: Port, array: Any) -> jax.Array:
         array = self._to_lanes(jnp.asarray(array, port.value.dtype))
         array = array if port.field == "stacked" else array[None]
-        steps, sizes = len(array), self._sizes(port, is_result=False)
+        steps, sizes = array.shape[0], self._sizes(port, is_result=False)
         own = [self.axes.sizes[label] if label in port.labels else 1 for label in self.axes.batch]
         array = array.transpose(self._order(port)).reshape(steps, *own, self._width(port))
         array = jnp.broadcast_to(array, (steps, *sizes, array.shape[-1]))

@@ -3,7 +3,7 @@
 import os
 import sysconfig
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import jax
 from jax.extend.core import JaxprEqn
@@ -30,18 +30,14 @@ class NoGain(Unfusable):
     """The engine could run this step, but XLA is as quick."""
 
 
-def location(equations: Sequence[JaxprEqn]) -> str:
-    """The user's line of an equation, given with the calls around it."""
+def location(equations: Sequence[JaxprEqn] = ()) -> str:
+    """The innermost line outside all installed packages, or failing that outside JAX.
+
+    `equations` are one and the calls around it. Their frames end where their tracing began, so the
+    frames that are running come last.
+    """
     tracebacks = filter(None, (eqn.source_info.traceback for eqn in equations))
-    return _users_line((f.file_name, f.line_num) for each in tracebacks for f in each.frames)
-
-
-def here() -> str:
-    """The user's line that is running."""
-    return _users_line((f.f_code.co_filename, line) for f, line in traceback.walk_stack(None))
-
-
-def _users_line(frames: Iterable[tuple[str, int]]) -> str:
-    """The innermost line outside all installed packages, or failing that outside JAX."""
+    frames = [(frame.file_name, frame.line_num) for each in tracebacks for frame in each.frames]
+    frames += [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     lines = [f"{file}:{line}" for file, line in frames if not file.startswith(_MACHINERY)]
     return min(lines, key=lambda line: f"-packages{os.sep}" in line, default="an unknown line")

@@ -109,7 +109,8 @@ def _additions(carry: Value, following: Value, readers: dict[Value, list[Op | No
         op = readers[value][0]
         if op is None:
             return chain if value is following else []
-        if op.name not in _ADDS or op.output.shape != carry.shape:
+        adds = op.name in _ADDS or (op.name == "sub" and op.inputs[0] is value)
+        if not adds or op.output.shape != carry.shape:
             break
         chain.append(op)
         value = op.output

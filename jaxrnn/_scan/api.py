@@ -99,7 +99,7 @@ def fuse(fun: Callable[..., Any] | None = None, *, implementation: str | None = 
         name, report = getattr(fun, "__name__", "the function"), Report.of(verdicts)
         found = [f"The scan at {one.location} is not fused: {one.reason}." for one in report]
         message = " ".join([f"Nothing in `{name}` is fused.", *(found or ["It has no scan."])])
-        return Notice(message, report[0].location if report else reasons.here())
+        return Notice(message, report[0].location if report else reasons.location())
 
     @functools.wraps(fun, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
@@ -163,9 +163,13 @@ def _call(
     jaxpr, finish = tracing.trace(fun, *args, **kwargs)
     marked, verdicts = marking.mark_scans(jaxpr, insists=implementation == "ffi")
     notice = problem(verdicts)
-    if not notice:
-        return finish(jax.core.eval_jaxpr(marked.jaxpr, marked.consts))
-    if implementation == "ffi":
+    if notice and implementation == "ffi":
         notice.give(insists=True)
     # On the inputs as well, since a gradient may not need the results.
-    return finish(notice.attach(jax.core.eval_jaxpr(marked.jaxpr, notice.attach(marked.consts))))
+    attach = notice.attach if notice else list
+    # A lone scan was traced from here, and takes the caller's line instead.
+    keeps_lines = problem is not _own_problem
+    arrays = jax.core.eval_jaxpr(
+        marked.jaxpr, attach(marked.consts), propagate_source_info=keeps_lines
+    )
+    return finish(attach(arrays))

@@ -18,7 +18,7 @@ def scan_in_chunks(
         raise ValueError(f"checkpoint_every must be a positive integer, got {size!r}.")
     # This raises what `lax.scan` would, and gives the types that it would give a Python number.
     final, _ = jax.eval_shape(lambda: plain(carry, xs, length))
-    steps = len(jax.tree.leaves(xs)[0]) if length is None else length
+    steps = jax.tree.leaves(xs)[0].shape[0] if length is None else length
     if steps <= size:
         return jax.checkpoint(lambda carry, xs: fused(carry, xs, steps))(carry, xs)
     carry = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), carry, final)

@@ -81,7 +81,7 @@ def _compiled(held: _Equal, insists: bool, *arrays: jax.Array) -> Any:
 def _evaluate(*arrays: Any, jaxpr: Any, insists: bool) -> Any:
     (eqn,) = jaxpr.eqns
     if eqn.primitive.name != "scan" or jax.debug_nans.value or jax.debug_infs.value:
-        return jaxpr_as_fun(jaxpr)(*arrays)  # JAX's own scan can say where a NaN arises.
+        return jax.core.eval_jaxpr(jaxpr.jaxpr, (), *arrays)  # JAX's own scan reports a NaN.
     with jax.disable_jit(False):
         return _compiled(_Equal(tuple(eqn.params.items()), jaxpr), insists, *arrays)
 

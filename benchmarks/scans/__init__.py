@@ -1,0 +1,1 @@
+"""`jaxrnn.fuse` beside `lax.scan`, on steps written in plain JAX."""
