@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "cells/all.h"
 #include "passes/plan.h"
 
 namespace jaxrnn {
