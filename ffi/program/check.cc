@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -6,6 +7,18 @@
 
 namespace jaxrnn {
 namespace {
+
+[[noreturn]] void refuse(const Program& program, Section section, const Instruction& it,
+                         const char* fault) {
+  const Index number = &it - program.sections[section].data();
+  throw std::invalid_argument("instruction " + std::to_string(number) + " of section " +
+                              std::to_string(section) + " " + fault);
+}
+
+// What a loop of whole vectors may touch, on any instruction set.
+Index room_for(Index width, const Program& program) {
+  return round_up(width, kCacheLine / size_of(program.lane));
+}
 
 // Checks one instruction.
 class Checker {
@@ -34,15 +47,12 @@ class Checker {
 
  private:
   void require(bool holds, const char* otherwise) const {
-    if (holds) return;
-    const Index number = &it_ - loop_.program.sections[section_].data();
-    throw std::invalid_argument("instruction " + std::to_string(number) + " of section " +
-                                std::to_string(section_) + " " + otherwise);
+    if (!holds) refuse(loop_.program, section_, it_, otherwise);
   }
 
   void fits(const Operand& operand, Index count, Index width) const {
     require(bool(operand), "lacks an operand");
-    const Index room = round_up(width, kCacheLine / size_of(loop_.program.lane));
+    const Index room = room_for(width, loop_.program);
     const Index last = operand.offset + (count - 1) * operand.stride;
     require(
         last >= 0 && std::max(operand.offset, last) + room <= loop_.program.sizes[operand.space],
@@ -121,17 +131,80 @@ class Checker {
   const Instruction& it_;
 };
 
+// The rule of program.h for consecutive products.
+void check_run(const Program& program, std::span<const Instruction> run) {
+  // All the spaces, end to end.
+  const auto start = [](const Operand& at) { return at.space * kMaxSpaceSize + at.offset; };
+  const auto end = [&](const Instruction* it) {
+    return start(it->target) + room_for(it->width, program);
+  };
+  const auto is_target_of = [&](const Instruction* it, const Operand& at, Index width) {
+    return start(at) == start(it->target) && width == it->width;
+  };
+
+  std::vector<const Instruction*> writers;
+  for (const Instruction& it : run) writers.push_back(&it);
+  std::ranges::sort(writers, {}, [&](const Instruction* it) { return start(it->target); });
+  for (std::size_t i = 1; i < writers.size(); ++i) {
+    const Instruction &it = *writers[i], *before = writers[i - 1];
+    if (start(it.target) < end(before) && !is_target_of(before, it.target, it.width)) {
+      refuse(program, kStep, it, "overwrites a part of another product's target");
+    }
+  }
+
+  // The targets are now equal or apart, so their ends are in order too.
+  const auto writer_of = [&](const Operand& at, Index width) -> const Instruction* {
+    const auto next = std::ranges::upper_bound(writers, start(at), {}, end);
+    return next != writers.end() && start((*next)->target) < start(at) + width ? *next : nullptr;
+  };
+  for (const Instruction& it : run) {
+    const auto &operand = it.sources[0], &addend = it.sources[1];
+    if (writer_of(operand, it.count)) {
+      refuse(program, kStep, it, "multiplies the target of a product in its own run");
+    }
+    const Instruction* writer = addend ? writer_of(addend, it.width) : nullptr;
+    if (writer && !is_target_of(writer, addend, it.width)) {
+      refuse(program, kStep, it, "adds a part of the target of a product in its own run");
+    }
+  }
+}
+
+void check_runs(const Program& program) {
+  const std::vector<Instruction>& step = program.sections[kStep];
+  for (auto first = step.begin(); first != step.end();) {
+    const auto stop = std::ranges::find_if_not(first, step.end(), &Instruction::is_product);
+    check_run(program, {first, stop});
+    first = std::ranges::find_if(stop, step.end(), &Instruction::is_product);
+  }
+}
+
+// Each takes scratch for its sums, which would otherwise be thousands of times the results' size.
+void check_outers(const Program& program) {
+  std::set<std::pair<Index, Index>> heads;
+  for (const Instruction& it : program.sections[kSums]) {
+    if (heads.emplace(it.array, it.position).second) continue;
+    refuse(program, kSums, it, "sums into the same head as another");
+  }
+}
+
 }  // namespace
 
 void check_program(const Loop& loop, const Operation<float>* operations) {
   if (loop.groups < 1 || loop.steps < 1 || loop.rows < 1) {
     throw std::invalid_argument("a program needs at least one group, step and row");
   }
+  // Arrays with one row or group for all do not bound these, and sharing them out squares them.
+  if (loop.groups > kMaxRows || loop.rows > kMaxRows) {
+    throw std::invalid_argument("a program takes at most " + std::to_string(kMaxRows) +
+                                " groups, and as many rows");
+  }
   for (Section section : {kEnter, kStep, kLeave, kSums}) {
     for (const Instruction& instruction : loop.program.sections[section]) {
       Checker(loop, section, instruction).check(operations);
     }
   }
+  check_runs(loop.program);
+  check_outers(loop.program);
 }
 
 }  // namespace jaxrnn

@@ -14,7 +14,12 @@
 //     space, offset, stride and step of its target and of three sources
 //
 // Anyone can build a custom call by hand, so nothing is taken on trust: once `check_program` has
-// returned, no instruction reaches outside its space or its array.
+// returned, no instruction reaches outside its space or its array, and threads do not collide.
+//
+// Consecutive products are a *run*, which any other instruction ends. Threads may share its columns
+// and meet only at its end. So a run's targets, rounded up to cache lines, overlap no source 0 of
+// that run. An addend or another target may overlap one only with the same offset and width,
+// which gives each column to the same thread. No two kOuter name the same head.
 
 #pragma once
 
@@ -31,6 +36,7 @@ namespace jaxrnn {
 inline constexpr Index kProgramVersion = 1;
 inline constexpr Index kMaxInstructions = 8192;
 inline constexpr Index kMaxSpaceSize = 1 << 20;
+inline constexpr Index kMaxRows = (Index{1} << 31) - 1;  // and groups
 
 enum class Kind {
   kFill,     // target = the lane whose bits are `position`
@@ -70,7 +76,10 @@ struct Tensor {
     const Index first = ((groups > 1 ? group : 0) * steps + step) * rows + (rows > 1 ? row : 0);
     return {data + first * elements, rows > 1 ? elements : 0};
   }
-  Index bytes() const { return groups * steps * rows * elements * size_of(data.dtype); }
+  // Unsigned, since the other extents of an empty array may overflow.
+  Index bytes() const {
+    return std::size_t(groups) * steps * rows * elements * size_of(data.dtype);
+  }
 };
 
 struct Program {
