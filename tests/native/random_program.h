@@ -1,0 +1,14 @@
+// Random programs that are valid.
+
+#pragma once
+
+#include "program/program.h"
+#include "random.h"
+
+namespace jaxrnn {
+
+// It reads only what it has written and writes all of every result, so its results depend on its
+// operands alone. Its arrays have shapes and types, but no addresses.
+Loop draw_loop(Random& random);
+
+}  // namespace jaxrnn
