@@ -8,14 +8,33 @@ EXTENSION_SOURCES := pyproject.toml $(shell find ffi)
 PINNED_JAXLIB := build/jaxlib-$(shell sed -n 's/^requires = .*"jaxlib==\([^"]*\)".*/\1/p' pyproject.toml)
 CXX_SOURCES := $(shell find ffi tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test test-peers docs notebooks lint format bench check-gpu
+# Neighbouring tests share compiled programs, and worksteal keeps them in one process. The threads
+# of NumPy's BLAS would only spin beside the other processes.
+JOBS ?= auto
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal
+# The cheapest tests of each part.
+QUICK_TESTS := $(wildcard tests/scan/test_scan.py) \
+  $(addprefix tests/kernels/test_,gate_functions.py passes.py) \
+  tests/kernels/test_tile_edges.py::test_sizes_around_the_edges \
+  $(addprefix tests/layers/test_,calling.py composites.py dense.py errors.py sequences.py) \
+  $(addprefix tests/precision/test_,half_types.py int8_checkpoint.py) \
+  tests/checkpoints/test_stored_format.py tests/flax_modules/test_layer_modules.py \
+  tests/test_convert.py 'tests/test_manual.py::test_page_runs[README]'
+
+.PHONY: demo quick test soak test-peers docs notebooks lint format bench check-gpu
 .PRECIOUS: $(VENV)/.group-%
 
 demo: $(VENV)/.built $(VENV)/.group-examples
 	$(BIN)/python examples/char_lm.py
 
+quick: $(VENV)/.built $(VENV)/.group-test
+	$(PYTEST) --quick-compile -m 'not soak' $(QUICK_TESTS)
+
 test: $(VENV)/.built $(VENV)/.group-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(PYTEST) --quick-compile -m 'not soak'
+
+soak: $(VENV)/.built $(VENV)/.group-test
+	$(PYTEST) -m soak
 
 test-peers: $(VENV)/.built $(VENV)/.group-peers
 	$(BIN)/pytest -q tests/peers

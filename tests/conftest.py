@@ -1,5 +1,6 @@
 """Settings for all tests."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -26,3 +27,33 @@ update_extension()
 
 # Nothing in jaxrnn may lean on implicit rank promotion, which some users switch off.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick-compile",
+        action="store_true",
+        help="Have XLA compile quickly, to slower code. jaxrnn's kernels stay the same.",
+    )
+
+
+def pytest_configure(config):
+    """Most programs here are tiny and run once. The environment is for the tests' own processes."""
+    if not config.getoption("quick_compile"):
+        return
+    jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    # The older code generator is much the quicker. XLA aborts on a flag that it does not know.
+    flags, older = os.environ.get("XLA_FLAGS", ""), "--xla_cpu_use_fusion_emitters=false"
+    if jax.__version_info__ < (0, 11) and older not in flags:
+        os.environ["XLA_FLAGS"] = f"{older} {flags}".strip()
+
+
+@pytest.fixture(autouse=True)
+def optimize_if_marked(request):
+    flag = "jax_disable_most_optimizations"
+    before = jax.config.read(flag)
+    if request.node.get_closest_marker("optimized"):
+        jax.config.update(flag, False)
+    yield
+    jax.config.update(flag, before)

@@ -1,6 +1,7 @@
 """The `jaxrnn` command: what it times, checks and prints."""
 
 import csv
+import functools
 import json
 import math
 import re
@@ -19,9 +20,14 @@ from jaxrnn._cli.case import Case, Sizes
 TINY = "t4mb3sic6slc5"
 WEIGHTS = {"d_kernel", "d_recurrent_kernel", "d_bias"}
 
+# Measuring it takes longer than a tiny benchmark, and the machine stays the same.
+fma_peak = functools.cache(_runtime.fma_peak)
+
 
 @pytest.fixture
-def bench(capsys):
+def bench(capsys, monkeypatch):
+    monkeypatch.setattr(_runtime, "fma_peak", fma_peak)
+
     def run(command, status=0):
         assert main(["bench", "--repetitions", "2", *command.split()]) == status
         out, err = capsys.readouterr()

@@ -19,6 +19,7 @@ ENSEMBLE = {"variable_axes": {"params": 0}, "split_rngs": {"params": True}}
     [linen.remat, linen.jit, lambda cls: linen.vmap(cls, **ENSEMBLE)],
     ids=["remat", "jit", "vmap"],
 )
+@pytest.mark.optimized  # Unoptimised, the two programs round their random weights differently.
 def test_linens_lifted_transformations_match_flax(lift):
     def run(library):
         rnn = lift(library.RNN)(linen.SimpleCell(K, recurrent_kernel_init=RANDOM))

@@ -71,6 +71,7 @@ def test_sizes_around_the_edges(cell, sizes, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("cell", ["lstm", "gru", "classic_gru"])
+@pytest.mark.soak
 def test_the_batch_shape_of_the_benchmarks(cell, dtype):
     check_on_every_isa(cell, (168, 512, 256, 50), dtype)
 

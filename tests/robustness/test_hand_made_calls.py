@@ -140,6 +140,7 @@ def test_only_two_bits_of_a_control_byte_count(kind):
 
 
 @pytest.mark.parametrize(("kind", "side", "name"), BUFFERS)
+@pytest.mark.soak
 def test_wrong_rank_size_or_type(kind, side, name):
     call = CALLS[kind]
     spec = getattr(call, side)[name]

@@ -38,10 +38,12 @@ def test_eight_devices_on_one_core():
 
 
 @linux_only
+@pytest.mark.soak
 def test_a_hundred_thousand_calls():
     check("a_hundred_thousand_calls")
 
 
+@pytest.mark.soak
 def test_spawned_workers():
     check("spawned_workers")
 

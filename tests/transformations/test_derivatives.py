@@ -54,6 +54,7 @@ def test_transformation_equals_that_of_plain_jax(name, transformation):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.soak
 def test_forward_over_reverse_for_every_layer(name):
     """This one goes through the plain form of all three passes, which is all that cells add."""
     check_against_plain_jax(
@@ -62,6 +63,7 @@ def test_forward_over_reverse_for_every_layer(name):
 
 
 @pytest.mark.parametrize("name", ["gru", "dense_tanh"])
+@pytest.mark.soak
 def test_second_order_finite_differences(name):
     with jax.enable_x64():
         # One array in and one out, since check_grads compiles its arithmetic for every leaf.

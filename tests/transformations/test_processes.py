@@ -5,6 +5,7 @@ import re
 
 import data_parallel as example
 import jax
+import pytest
 from support import assert_close
 from transformation_support import operations
 
@@ -21,6 +22,7 @@ def save_gradients_and_train(directory):
     example.train(60)
 
 
+@pytest.mark.soak
 def test_two_processes_get_the_gradients_of_one_and_learn(tmp_path, capfd):
     example.launch(save_gradients_and_train, tmp_path)
     expected = jax.jit(jax.grad(example.loss))(example.make_model(), example.make_batch(0))
