@@ -118,6 +118,8 @@ class Interpreter {
           load(it, tile, time, first_row_ + row);
         } else if (it.kind == Kind::kStore) {
           store(it, tile, time, first_row_ + row);
+        } else if (it.kind == Kind::kLookup) {
+          look_up(it, tile);
         } else {
           fill(it, tile);
         }
@@ -134,12 +136,24 @@ class Interpreter {
 
   void load(const Instruction& it, const Rows<T>& tile, Index time, Index row) const {
     const Matrix source = loop_.operands[it.array].at(group_, time, row).from(0, it.position);
-    const Index stride = tile.stride[it.target.space], rows = stride > 0 ? tile.count : 1;
-    T* target = tile.at(it.target);
-    if (source.data.dtype != DType::kU8)
-      return kernels_.load(source, rows, it.width, target, stride);
+    const Index stride = tile.stride[it.target.space];
+    read(source, stride > 0 ? tile.count : 1, it.width, tile.at(it.target), stride);
+  }
+
+  void look_up(const Instruction& it, const Rows<T>& tile) const {
+    for (Index i = 0; i < tile.count; ++i) {
+      const T lane = tile.at(it.sources[0])[i * tile.stride[it.sources[0].space]];
+      const Index row =
+          std::clamp<Index>(std::bit_cast<std::make_signed_t<Bit>>(lane), 0, it.count - 1);
+      T* target = tile.at(it.target) + i * tile.stride[it.target.space];
+      read(loop_.operands[it.array].at(group_, 0, row), 1, it.width, target, 0);
+    }
+  }
+
+  void read(Matrix source, Index rows, Index width, T* target, Index stride) const {
+    if (source.data.dtype != DType::kU8) return kernels_.load(source, rows, width, target, stride);
     for (Index i = 0; i < rows; ++i) {
-      std::transform(source.row(i).as<char>(), source.row(i).as<char>() + it.width,
+      std::transform(source.row(i).as<char>(), source.row(i).as<char>() + width,
                      target + i * stride,
                      [](char flag) { return std::bit_cast<T>(Bit{flag != 0}); });
     }

@@ -33,7 +33,8 @@ Work measure(const Program& program, const Kernels<T>& kernels) {
     } else {
       const double each =
           it.kind == Kind::kPointwise ? kernels.operations()[it.operation].cycles : 2;
-      work.pointwise_cycles += it.count * (2 + each * ceil_div(it.width, kernels.lanes));
+      const Index runs = it.kind == Kind::kPointwise ? it.count : 1;
+      work.pointwise_cycles += runs * (2 + each * ceil_div(it.width, kernels.lanes));
     }
     after_product = it.is_product();
   }

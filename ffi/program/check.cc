@@ -40,6 +40,8 @@ class Checker {
         return check_product();
       case Kind::kOuter:
         return check_outer();
+      case Kind::kLookup:
+        return check_lookup(array(loop_.operands));
       case Kind::kPointwise:
         return check_pointwise(operations[it_.operation]);
     }
@@ -115,6 +117,14 @@ class Checker {
             "sums values that are not kept");
     fits(it_.sources[0], 1, it_.count);
     fits(it_.sources[1], 1, it_.width);
+  }
+
+  void check_lookup(const Tensor& table) const {
+    require(holds_floats(table) || table.data.dtype == DType::kU8, "has an array of another type");
+    require(table.steps == 1 && table.rows == it_.count && table.elements == it_.width,
+            "has a table of another shape");
+    fits(it_.sources[0], 1, 1);
+    fits(it_.target, 1, it_.width);
   }
 
   void check_pointwise(const Operation<float>& operation) const {

@@ -42,7 +42,7 @@ class Reader {
 
 Instruction look_up(std::string_view name, const Operation<float>* operations) {
   static constexpr std::string_view kKinds[] = {
-      "fill", "load", "store", "product", "product_transposed", "outer"};
+      "fill", "load", "store", "product", "product_transposed", "outer", "lookup"};
   Instruction found = {};
   found.kind = static_cast<Kind>(std::ranges::find(kKinds, name) - kKinds);
   if (found.kind != Kind::kPointwise) return found;

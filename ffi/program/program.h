@@ -47,6 +47,7 @@ enum class Kind {
   kProductTransposed,  // the same for a matrix [groups, heads, columns, depth]
   kOuter,      // head `position` of the result `array` = the sum over all steps and rows of the
                // outer products of source 0 [count] and source 1 [width]
+  kLookup,     // target = one of the `count` rows of the matrix `array`: that of source 0, clamped
   kPointwise,  // a row of kernels/operations.cc
 };
 

@@ -93,7 +93,7 @@ def _layer_jvp(
     return [outputs[name] for name in results], output_tangents
 
 
-def _plain_tangents(
+def plain_tangents(
     *arrays: jax.Array,
     problem: Problem,
     operands: tuple[str, ...],
@@ -118,7 +118,7 @@ def _tangent_abstract_eval(
 
 
 def _tangent_batch(arrays: Sequence[jax.Array], axes: Sequence[int | None], **params: Any) -> Any:
-    outputs = jax.vmap(functools.partial(_plain_tangents, **params), tuple(axes))(*arrays)
+    outputs = jax.vmap(functools.partial(plain_tangents, **params), tuple(axes))(*arrays)
     return outputs, [0] * len(outputs)
 
 
@@ -141,9 +141,9 @@ def _tangent_transpose(
 
 
 ad.primitive_jvps[layer_p] = _layer_jvp
-tangent_p.def_impl(_plain_tangents)
+tangent_p.def_impl(plain_tangents)
 tangent_p.def_abstract_eval(_tangent_abstract_eval)
-mlir.register_lowering(tangent_p, mlir.lower_fun(_plain_tangents))
+mlir.register_lowering(tangent_p, mlir.lower_fun(plain_tangents))
 batching.primitive_batchers[tangent_p] = _tangent_batch
-ad.primitive_jvps[tangent_p] = functools.partial(jvp_of, _plain_tangents)
+ad.primitive_jvps[tangent_p] = functools.partial(jvp_of, plain_tangents)
 ad.primitive_transposes[tangent_p] = _tangent_transpose

@@ -68,7 +68,7 @@ def _times(stages: Stages) -> list[tuple[Node, int, int]]:
 def _can_overwrite(node: Node, register: Register) -> bool:
     """Whether it reads each element of `register` only to compute the same one of its target."""
     piece = node.pieces[0]
-    if len(node.pieces) > 1 or not piece.target or node.name.startswith("reduce_"):
+    if len(node.pieces) > 1 or not piece.target or node.name.startswith(("reduce_", "lookup")):
         return False
     if node.is_product and piece.sources[0].register is register:
         return False
@@ -102,7 +102,7 @@ class _Places:
             for piece in node.pieces:
                 if piece.target:
                     register = shared.get(piece.target.register, piece.target.register)
-                    runs = 1 if node.is_product else piece.count
+                    runs = 1 if node.has_matrix else piece.count
                     width = 1 if node.name.startswith("reduce_") else piece.width
                     end = piece.target.offset + (runs - 1) * piece.target.stride + padded(width)
                     self.rooms[register] = max(self.rooms[register], padded(end))

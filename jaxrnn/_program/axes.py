@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxrnn._program import arithmetic, graph, moves
+from jaxrnn._program import arithmetic, graph, indexing, moves
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import Loop
 from jaxrnn._program.reasons import Unfusable
@@ -23,6 +23,7 @@ Label = int
 Labels = tuple[Label, ...]
 
 DOTS = ("dot_general", "outer")
+SEARCHES = ("argmax", "argmin")
 _LEAST_WIDTH = 32
 """A step with no features of its own takes rows as features, until it has this many."""
 
@@ -52,8 +53,9 @@ def is_supported(op: Op) -> bool:
         return op.name != "reshape" or op.params["dimensions"] is None
     if op.name in DOTS:
         return len({arithmetic.is_float(value.dtype) for value in values}) == 1
-    reduces = op.name in arithmetic.REDUCTIONS or op.name in arithmetic.CUMULATIVE
-    return reduces or (bool(op.inputs) and len(op.outputs) == 1 and arithmetic.is_pointwise(op))
+    if op.name in (*arithmetic.REDUCTIONS, *arithmetic.CUMULATIVE, *SEARCHES) or indexing.of(op):
+        return True
+    return bool(op.inputs) and len(op.outputs) == 1 and arithmetic.is_pointwise(op)
 
 
 @dataclasses.dataclass
@@ -101,7 +103,12 @@ class _Labeller:
         for op in loop.ops:
             self.of_inputs[op] = [self.of_value.get(v) or self._fresh(v) for v in op.inputs]
             self.of_value.update({value: self._fresh(value) for value in op.outputs})
-            self._follow_dot(op) if op.name in DOTS else self._follow(op)
+            if op.name in DOTS:
+                self._follow_dot(op)
+            elif how := indexing.of(op):
+                self._follow_indexing(op, how)
+            else:
+                self._follow(op)
         for carry, following in loop.carries.items():
             self.join(self.of_value[carry], self.of_value[following])
 
@@ -146,6 +153,19 @@ class _Labeller:
             if op.name != "broadcast_in_dim":
                 self.mixes += [(label, op) for i, label in enumerate(output) if i not in whole]
 
+    def _follow_indexing(self, op: Op, how: indexing.Indexing) -> None:
+        inputs, output = self.of_inputs[op], self.of_value[op.output]
+        part = output if how.update is None else inputs[how.update]
+        for labels, places in [(inputs[0], how.table_axes), (inputs[how.index], how.index_axes)]:
+            for label, place in zip(labels, places, strict=True):
+                if place is None:
+                    self.mixes.append((label, op))
+                else:
+                    self.join([label], [part[place]])
+        if how.update is not None:
+            self.join(inputs[0], output)
+            self.mixes += [(a, op) for i, a in enumerate(part) if i not in how.table_axes]
+
     def _follow_dot(self, op: Op) -> None:
         output = self.of_value[op.output]
         left, right = (
@@ -163,7 +183,7 @@ class _Labeller:
 def _axis_map(op: Op) -> moves.AxisMap:
     if op.name in moves.MOVES:
         return moves.MOVES[op.name].axes(op)
-    if op.name in arithmetic.REDUCTIONS:
+    if op.name in arithmetic.REDUCTIONS or op.name in SEARCHES:
         return moves.all_but(op, op.params["axes"], dropped=True)
     if op.name in arithmetic.CUMULATIVE:
         return moves.all_but(op, [op.params["axis"]])
@@ -201,7 +221,7 @@ def find(loop: Loop, state: Sequence[Value], movable: set[Op], *, keep_first: bo
     _choose_groups(axes, batch)
     axes.in_the_way = list(dict.fromkeys(op for label, op in mixes if label in batch))
     if not axes.in_the_way:
-        _check_products(axes, loop, mixed)
+        _check_products(axes, loop, {a: op for a, op in mixed.items() if a in largest})
     return axes
 
 
@@ -212,7 +232,10 @@ def _features(axes: Axes, loop: Loop, mixed: set[Label]) -> set[Label]:
         features.update(label for label in labels if labels.count(label) > 1)
 
     dots = [op for op in loop.ops if op.name in DOTS and arithmetic.is_float(op.output.dtype)]
-    axes.outers = [op for op in dots if op.name == "outer"]
+    # With a vector on one side it is no more than a row of its own, and needs no history.
+    axes.outers = [
+        op for op in dots if op.name == "outer" and all(labels_of(axes, op, i).free for i in (0, 1))
+    ]
     products = [op for op in dots if op.name != "outer"]
     axes.weights = {op: i for op in products for i in (0, 1) if op.inputs[i] not in axes.of_value}
     for op, i in [*itertools.product(axes.outers, (0, 1)), *axes.weights.items()]:
@@ -261,9 +284,7 @@ def _choose_groups(axes: Axes, batch: list[Label]) -> None:
     # better that they serve all rows, and that the memory's products are done element by element.
     own = owners(axes.groups[-1])
     kinds = (list(axes.weights), axes.outers)
-    if any(set(ops) & set(own) and set(ops) - set(own) for ops in kinds) and not any(
-        set(batch) & set(labels_of(axes, op, 0).summed) for op in own
-    ):
+    if any(set(ops) & set(own) and set(ops) - set(own) for ops in kinds):
         axes.weights = {op: i for op, i in axes.weights.items() if op not in own}
         axes.outers = [op for op in axes.outers if op not in own]
         _choose_groups(axes, batch)
@@ -272,7 +293,7 @@ def _choose_groups(axes: Axes, batch: list[Label]) -> None:
 def _check_products(axes: Axes, loop: Loop, mixed: dict[Label, Op]) -> None:
     """Refuses the products that would be right, but far slower than XLA's."""
     for op in loop.ops:
-        if op.name not in DOTS or op in axes.outers:
+        if op.name != "dot_general":
             continue
         both = [labels_of(axes, op, 0), labels_of(axes, op, 1)]
         varying = [side for i, side in enumerate(both) if op.inputs[-2:][i] in axes.of_value]

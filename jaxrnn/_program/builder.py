@@ -71,6 +71,11 @@ class Node:
         return self.name.startswith("product")
 
     @property
+    def has_matrix(self) -> bool:
+        """Whether the count of its pieces is a matrix's rows, and not a number of runs."""
+        return self.is_product or self.name in ("outer", "lookup")
+
+    @property
     def target(self) -> Register | None:
         target = self.pieces[0].target
         return target and target.register

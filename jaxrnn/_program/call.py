@@ -44,7 +44,9 @@ def run(parts: Parts, made: Translation, program: Program, data: Data, devices: 
     for port, result in zip(
         made.results, _emit(rule, map(aval, made.results), *arrays), strict=True
     ):
-        getattr(data, port.field)[port.value] = result
+        arrays_by_value = getattr(data, port.field)
+        is_sum = port.summed is not None
+        arrays_by_value[port.value] = arrays_by_value[port.value] + result if is_sum else result
 
 
 def _cuts(axes: Axes, devices: int) -> tuple[int, ...]:

@@ -1,17 +1,21 @@
-"""Whether the engine is expected to beat XLA's own loop.
+"""Whether the engine is expected to beat XLA's own loop, and how much memory it may take for that.
 
-It nearly always does. XLA wins where it compiles a tiny step into a few scalar instructions, where
+It nearly always wins. XLA wins where it compiles a tiny step into a few scalar instructions, where
 the engine would do one value's work in every row, and where there are too few steps to pay for
 packing the weights. The figures are rough cycles, so only a clear loss counts.
 """
 
 import math
+from collections.abc import Iterable
+
+import jax
 
 from jaxrnn._program import axes, graph, moves
 from jaxrnn._program.arithmetic import CYCLES
 from jaxrnn._program.assemble import Program
 from jaxrnn._program.builder import padded
-from jaxrnn._program.graph import Op
+from jaxrnn._program.graph import Op, Value
+from jaxrnn._program.loop import Loop
 from jaxrnn._program.reasons import NoGain
 from jaxrnn._program.split import Parts
 
@@ -30,11 +34,36 @@ _XLA_TINY_BYTES = 1024
 _CLEAR_RATIO = 1.25
 _CLEAR_CYCLES = 50_000
 
+_PASSING_BYTES = 1 << 20
+_LEAST_CHUNK = 32
+
 
 def check(parts: Parts, program: Program) -> None:
     ours, theirs = _engine_cycles(parts, program), _xla_cycles(parts)
     if ours > _CLEAR_RATIO * theirs + _CLEAR_CYCLES:
         raise NoGain("XLA is expected to run it faster")
+
+
+def chunk_length(loop: Loop, parts: Parts) -> int | None:
+    """What leaves the loop is computed for many steps at once. This many, or None for all.
+
+    It may take as much memory as the scan's own arrays do, or a little regardless.
+    """
+
+    def size(values: Iterable[Value]) -> int:
+        return sum(value.size * value.dtype.itemsize for value in values)
+
+    own = {*loop.xs, *loop.ys}
+    passed = {*parts.before.ys, *parts.after.xs} - own
+    inside = graph.outputs_of(parts.before.ops + parts.after.ops)
+    each = size(passed) + max((size([v]) for v in inside if v not in own | passed), default=0)
+    if jax.export.is_symbolic_dim(loop.length) or each <= size(own):
+        return None
+    # The weights are packed anew for each chunk, which takes about as long as a few steps.
+    most = max(_PASSING_BYTES // each, _LEAST_CHUNK)
+    if loop.length <= 2 * most:
+        return None
+    return next((n for n in range(most, most // 2, -1) if loop.length % n == 0), most)
 
 
 def _engine_cycles(parts: Parts, program: Program) -> float:
@@ -49,7 +78,11 @@ def _engine_cycles(parts: Parts, program: Program) -> float:
             else:
                 vectors = math.ceil(piece.width / _VECTOR)
                 step += _INSTRUCTION * math.ceil(rows / _TILE_ROWS)
-                step += rows * piece.count * (1 + vectors * CYCLES.get(node.name, 1))
+                step += (
+                    rows
+                    * (1 if node.has_matrix else piece.count)
+                    * (1 + vectors * CYCLES.get(node.name, 1))
+                )
     return groups * (packing + graph.likely(parts.core.length) * step)
 
 

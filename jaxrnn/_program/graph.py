@@ -25,6 +25,10 @@ class Value:
         return self.aval.dtype
 
     @property
+    def is_literal(self) -> bool:
+        return self.shape == () and not isinstance(self.constant, jax.Array | None)
+
+    @property
     def size(self) -> int:
         return math.prod(map(likely, self.shape))
 

@@ -3,7 +3,8 @@
 This drops the rules of `custom_jvp` and `custom_vjp`, so the result must never be differentiated.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from jaxrnn._ops import autodiff, primitives, shapes
+from jaxrnn._plain import passes
 from jaxrnn._program import graph
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import ScanParams
@@ -24,6 +27,15 @@ FUSED = "jaxrnn_fused"
 
 PLAIN_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat2"}
 CALLS = PLAIN_CALLS | {"custom_jvp_call", "custom_vjp_call", FUSED}
+
+_PASSES: dict[str, Callable[..., Any]] = {
+    autodiff.layer_p.name: functools.partial(primitives.run_flat, passes.forward),
+    autodiff.tangent_p.name: autodiff.plain_tangents,
+    primitives.fwd_p.name: functools.partial(primitives.run_flat, passes.forward),
+    primitives.bwd_p.name: functools.partial(primitives.run_flat, passes.backward),
+    primitives.upd_p.name: functools.partial(primitives.run_flat, passes.update),
+}
+"""A step of one of our own layers, or a `Dense`, is read as its plain JAX form."""
 
 
 def callee(op: Op) -> Any:
@@ -55,6 +67,10 @@ class _Reader:
             raise Unfusable.at(op, "works on something other than arrays")
         if op.name == "cond":
             return self._select(op)
+        if op.name in _PASSES and _is_one_step(op):
+            plain = functools.partial(_PASSES[op.name], **op.params)
+            jaxpr = jax.make_jaxpr(plain)(*(value.aval for value in op.inputs))
+            return graph.read(jaxpr, op.inputs, self.add, op.origins)
         if op.name == "scan":
             return self._unroll(op)
         keeps_type = op.name == "convert_element_type" and op.inputs[0].dtype == op.output.dtype
@@ -91,6 +107,13 @@ class _Reader:
         for output, *parts in zip(stacked, *(ys[i] for i in sorted(ys)), strict=True):
             self.ops.append(Op("stack", parts, [output], _stack, op.origins, {"axis": 0}))
         return carries + stacked
+
+
+def _is_one_step(op: Op) -> bool:
+    """And of a float layer outside any `shard_map`, whose mesh may not be at hand for tracing."""
+    named = dict(zip(op.params["operands"], op.inputs, strict=False))
+    is_plain = all(v.dtype != np.int8 and not v.aval.sharding.mesh.manual_axes for v in op.inputs)
+    return is_plain and shapes.sizes_of(op.params["problem"], named).time == 1
 
 
 def _select_n(index: Any, *cases: Any) -> list[jax.Array]:

@@ -46,7 +46,9 @@ class Layout:
 
     def result(self, port: Port) -> Any:
         shape = self._shape(port, self._sizes(port, is_result=True))
-        return jax.core.ShapedArray(shape, self._stored_type(port.value.dtype))
+        return jax.core.ShapedArray(
+            shape, self._stored_type(port.value.dtype) if port.summed is None else self.lane
+        )
 
     def restore(self, port: Port, array: jax.Array) -> jax.Array:
         steps = self.length if port.field == "stacked" else 1
@@ -61,7 +63,7 @@ class Layout:
         array = array.reshape(steps, *sizes, repeats, width)
         array = array.sum(-2, array.dtype, keepdims=True) if repeats > 1 else array
         for axis, label in enumerate(self.axes.batch, 1):
-            if label in port.summed:  # Over shards, this sum becomes the all-reduce.
+            if label in (port.summed or ()):  # Over shards, this sum becomes the all-reduce.
                 array = array.sum(axis, array.dtype, keepdims=True)
             elif label not in port.labels:
                 array = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
@@ -81,7 +83,9 @@ class Layout:
     def _sizes(self, port: Port, *, is_result: bool) -> list[int]:
         """Along each axis of groups and rows. The handler takes all of them, or one for all."""
         has_groups = is_result or self.is_cut or not set(self.axes.groups).isdisjoint(port.labels)
-        has_rows = not set(self.axes.rows).isdisjoint(port.labels)
+        # The engine sums a matrix over the rows. Any other sum has a share in each.
+        labels = port.labels + (() if port.matrix else port.summed or ())
+        has_rows = not set(self.axes.rows).isdisjoint(labels)
         return [
             self.axes.sizes[label] if (has_rows if label in self.axes.rows else has_groups) else cut
             for label, cut in zip(self.axes.batch, self.cuts, strict=True)

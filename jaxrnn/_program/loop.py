@@ -116,7 +116,8 @@ class Loop:
             return results[: len(carries)], results[len(carries) :]
 
         initial, xs = [data.state[c] for c in self.carries], [data.stacked[x] for x in self.xs]
-        final, ys = jax.lax.scan(step, initial, xs, self.length, self.reverse, unroll)
+        length = None if xs else self.length  # A symbolic one must come from a shape.
+        final, ys = jax.lax.scan(step, initial, xs, length, self.reverse, unroll)
         data.state.update(zip(self.carries, final, strict=True))
         data.stacked.update(zip(self.ys, ys, strict=True))
 

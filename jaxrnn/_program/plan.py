@@ -15,7 +15,7 @@ Any of them may raise `Unfusable`.
 import dataclasses
 from typing import Any
 
-from jaxrnn._program import call, costs, counters, graph, inline, sums
+from jaxrnn._program import call, chunks, costs, counters, graph, inline, sums
 from jaxrnn._program.assemble import assemble
 from jaxrnn._program.loop import Data, Loop, ScanParams
 from jaxrnn._program.reasons import NoGain
@@ -35,7 +35,8 @@ class Plan:
         varying = loop.varying()
         self.constants = [op for op in loop.ops if varying.isdisjoint(op.outputs)]
         loop = dataclasses.replace(loop, ops=[op for op in loop.ops if op.output in varying])
-        loop, self.sums = sums.separate(loop)
+        loop, self.sums = sums.separate(loop, self.constants)
+        self.loop = loop
 
         self.parts = split(loop, self.constants, self.sums.carries, keep_first=devices > 1)
         self.translation = translate(self.parts.core, self.parts.axes, self.parts.lane)
@@ -53,11 +54,35 @@ class Plan:
         self.counters.count(data, self.scan.length, self.scan.reverse)
         self.sums.start(data)
 
-        self.parts.before.run(data)
-        call.run(self.parts, self.translation, self.program, data, self.devices)
-        self.parts.after.run(data)
+        size = costs.chunk_length(self.loop, self.parts)
+        if size is None:
+            self._run_parts(data, self.scan.length)
+        else:
+            self._run_in_chunks(data, size)
 
         self.sums.finish(data)
         return [data.state[c] for c in self.whole.carries] + [
             data.stacked[y] for y in self.whole.ys
         ]
+
+    def _run_parts(self, data: Data, length: int) -> None:
+        before, core, after = (dataclasses.replace(part, length=length) for part in self.parts[:3])
+        before.run(data)
+        call.run(self.parts._replace(core=core), self.translation, self.program, data, self.devices)
+        after.run(data)
+
+    def _run_in_chunks(self, data: Data, size: int) -> None:
+        loop = self.loop
+
+        def run(state: list[Any], xs: list[Any], length: int) -> tuple[list[Any], list[Any]]:
+            given = (
+                dict(zip(*pair, strict=True)) for pair in [(loop.carries, state), (loop.xs, xs)]
+            )
+            own = Data(data.fixed, *given)
+            self._run_parts(own, length)
+            return [own.state[carry] for carry in loop.carries], [own.stacked[y] for y in loop.ys]
+
+        state, xs = [data.state[c] for c in loop.carries], [data.stacked[x] for x in loop.xs]
+        state, ys = chunks.in_chunks(run, run, state, xs, loop.length, size, reverse=loop.reverse)
+        data.state.update(zip(loop.carries, state, strict=True))
+        data.stacked.update(zip(loop.ys, ys, strict=True))

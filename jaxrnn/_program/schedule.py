@@ -87,7 +87,7 @@ class _Joiner:
         if not maker or self.reads[source.register] > 1 or len(maker.pieces) > 1:
             return None
         made = maker.pieces[0]
-        count = 1 if maker.is_product else made.count
+        count = 1 if maker.has_matrix else made.count
         is_same = (made.target, count, made.width) == (source, piece.count, piece.width)
         return maker if is_same and source.register.space != Space.HISTORY else None
 

@@ -6,12 +6,12 @@ JAX computes it afterwards.
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxrnn._program import arithmetic, axes, graph
+from jaxrnn._program import arithmetic, axes, graph, indexing, moves
 from jaxrnn._program.axes import Axes
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import Loop
@@ -39,6 +39,13 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
     for op in loop.ops:
         if not axes.is_supported(op) or _width(op) > lane.itemsize:
             cutter.remove(op, "is not supported")
+        elif (how := indexing.of(op)) and cutter.can_leave(op):
+            # The engine would go through the whole table, which only pays if it has just made it.
+            if how.update or op.inputs[0] not in cutter.dependent:
+                cutter.remove(op, "")
+    for op in _noise(loop):
+        if cutter.can_leave(op) and cutter.dependent.isdisjoint(op.outputs):
+            cutter.remove(op, "")
     while True:
         before, core, after = cutter.parts()
         if not core.carries and not core.ys:
@@ -54,6 +61,16 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
             return Parts(before, core, after, found, lane)
         for op in leaving:
             cutter.remove(op, "mixes the rows of the batch")
+
+
+def _noise(loop: Loop) -> Iterator[Op]:
+    """What turns random bits into numbers. Only XLA's arithmetic gives `jax.random`'s own."""
+    varying, noise = loop.varying(), set()
+    for op in loop.ops:
+        if op.name == "random_bits" or noise.issuperset(varying.intersection(op.inputs)):
+            noise.update(op.outputs)
+            if op.name not in moves.MOVES:
+                yield op
 
 
 def _width(op: Op) -> int:

@@ -4,6 +4,9 @@ Such a carry is `c + L(g)`, where nothing else reads `c`, and `L` is linear: a s
 transpose, a slice. So the loop adds up only `g`, and `L` runs once, afterwards. What is left in the
 loop no longer mixes rows, except where `g` is the product of two values. That becomes the operation
 "outer", which the engine sums over steps and rows together.
+
+The gradient of a lookup is a few rows put into a table of zeros. The loop only keeps those rows, and
+they go into one table afterwards.
 """
 
 import collections
@@ -26,6 +29,8 @@ _LINEAR = _ADDS | {
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack"),
     *("concatenate", "stack", "pad", "pvary", "reshard", "sharding_constraint"),
 }
+_UPDATES = {"scatter-add": 2, "dynamic_update_slice": 1}
+"""The operations that put rows into a table, and the place of the rows among their inputs."""
 
 
 @dataclasses.dataclass
@@ -34,6 +39,8 @@ class Sums:
     """The loop's carries that only add up."""
     totals: dict[Value, Value]
     """Each `g`, and the carry that sums it."""
+    scatters: list[Op]
+    """Those `g` that are a few rows in a table of zeros."""
     ops: list[tuple[Op, Sequence[int]]]
     """`L` and the last addition, each with the places of its linear inputs."""
     finals: dict[Value, Value]
@@ -45,6 +52,7 @@ class Sums:
     def finish(self, data: Data) -> None:
         sums = {term: data.state[total] for term, total in self.totals.items()}
         sums |= {carry: data.state[carry] for carry in self.finals}
+        sums |= {op.output: _scatter_all(op, data) for op in self.scatters}
         for op, linear in self.ops:
             arrays = [
                 sums[value] if i in linear else graph.fetch(data.fixed, value)
@@ -54,7 +62,26 @@ class Sums:
         data.state.update({carry: sums[final] for carry, final in self.finals.items()})
 
 
-def separate(loop: Loop) -> tuple[Loop, Sums]:
+def _scatter_all(op: Op, data: Data) -> jax.Array:
+    """The sum over the steps, as the transpose of the lookup for all the steps at once."""
+    place = _UPDATES[op.name]
+    stacked = {value: data.stacked[value] for value in op.inputs if value in data.stacked}
+
+    def take(table: jax.Array, now: list[Any]) -> jax.Array:
+        known = data.fixed | dict(zip(stacked, now, strict=True))
+        arrays = [graph.fetch(known, value) for value in op.inputs]
+
+        def put(rows: jax.Array) -> jax.Array:
+            return op.apply(jnp.zeros_like(table), *arrays[1:place], rows, *arrays[place + 1 :])[0]
+
+        return jax.vjp(put, arrays[place])[1](table)[0]
+
+    zeros = ad.zeros_like_aval(op.output.aval)
+    _, put_all = jax.vjp(lambda t: jax.vmap(take, (None, 0))(t, list(stacked.values())), zeros)
+    return put_all(stacked[op.inputs[place]])[0]
+
+
+def separate(loop: Loop, constants: list[Op]) -> tuple[Loop, Sums]:
     varying = loop.varying()
     readers: dict[Value, list[Op | None]] = collections.defaultdict(list)
     for op in loop.ops:
@@ -78,15 +105,24 @@ def separate(loop: Loop) -> tuple[Loop, Sums]:
         for op in loop.ops
         if op.name == "dot_general" and varying.issuperset(op.inputs) and is_only_summed(op)
     }
+    zeros = {
+        op.output for op in constants if op.name == "broadcast_in_dim" and _is_zero(op.inputs[0])
+    }
+    scatters = [
+        op
+        for op in loop.ops
+        if op.name in _UPDATES and op.inputs[0] in zeros and op.inputs[_UPDATES[op.name]] in varying
+        if is_only_summed(op)
+    ]
 
     # Forwards: of those, only what follows a reduction has to leave the loop.
-    reductions = [op for op in linear if op.name in _REDUCES] + list(outers)
+    reductions = [op for op in linear if op.name in _REDUCES] + [*outers, *scatters]
     reduced = graph.reached_from(graph.outputs_of(reductions), [o for o in loop.ops if o in linear])
     finals = {c: loop.carries[c] for c in chains if loop.carries[c] in reduced}
     reduced.update(op.output for carry in finals for op in chains[carry])
     late = [op for op in loop.ops if op in linear and not reduced.isdisjoint(op.outputs)]
 
-    made = {*graph.outputs_of(late), *finals}
+    made = {*graph.outputs_of(late + scatters), *finals}
     terms = {op.inputs[i]: op for op in late for i in linear[op] if op.inputs[i] not in made}
     totals = {term: Value(term.aval) for term in terms}
     carries = {carry: following for carry, following in loop.carries.items() if carry not in finals}
@@ -96,10 +132,15 @@ def separate(loop: Loop) -> tuple[Loop, Sums]:
         ops.append(_accumulate(total, term, products.get(term), terms[term]))
         carries[total] = ops[-1].output
 
-    ops = graph.needed_for([*carries.values(), *loop.ys], ops)
+    ys = loop.ys + [value for value in graph.inputs_of(scatters) if value in varying]
+    ops = graph.needed_for([*carries.values(), *ys], ops)
     summing = {*chains, *totals.values()} - finals.keys()
-    sums = Sums(summing, totals, [(op, linear[op]) for op in late], finals)
-    return dataclasses.replace(loop, ops=ops, carries=carries), sums
+    sums = Sums(summing, totals, scatters, [(op, linear[op]) for op in late], finals)
+    return dataclasses.replace(loop, ops=ops, carries=carries, ys=ys), sums
+
+
+def _is_zero(value: Value) -> bool:
+    return value.is_literal and float(value.constant) == 0
 
 
 def _additions(carry: Value, following: Value, readers: dict[Value, list[Op | None]]) -> list[Op]:

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxrnn._program import arithmetic, moves
-from jaxrnn._program.axes import DOTS, Axes, Labels, Side, labels_of, sides
+from jaxrnn._program import arithmetic, indexing, moves
+from jaxrnn._program.axes import DOTS, SEARCHES, Axes, Labels, Side, labels_of, sides
 from jaxrnn._program.builder import Builder, Node, Operand, Piece, Register, Space, padded
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import Loop
@@ -28,8 +28,8 @@ class Port(NamedTuple):
     """For a matrix, the value's axes in the order of the matrix's elements."""
     matrix: Shape | None = None
     """Its heads, rows and columns. A result may repeat the heads, and is then their sum."""
-    summed: Labels = ()
-    """For a matrix that is a result, the axes that it is summed over."""
+    summed: Labels | None = None
+    """For the sum of outer products, the axes that it is summed over. It starts from zero."""
 
 
 @dataclasses.dataclass
@@ -58,6 +58,11 @@ class _Translator:
         self.maths = arithmetic.Arithmetic(self.builder)
         self.made = Translation(self.builder.enter, self.builder.step, [], [], {}, [], [])
         self.views: dict[Any, View] = {}
+        self.sums = {
+            op.inputs[0]: tuple(labels_of(axes, op, 0).summed)
+            for op in loop.ops
+            if op.name == "outer"
+        }
 
     def run(self) -> Translation:
         totals = {op.inputs[0] for op in self.axes.outers}
@@ -94,16 +99,22 @@ class _Translator:
 
     def _enter(self, carry: Value) -> Register:
         port = Port(carry, self.axes.of_value[carry], "state")
-        node, self.views[carry] = self._load(port, Space.STATE)
+        if carry in self.sums:
+            register = self.builder.register(math.prod(self._shape(carry)), Space.STATE)
+            node = Node("fill", [Piece(1, register.size, Operand(register), [])])
+            self.views[carry] = self.builder.view(register, self._shape(carry))
+        else:
+            node, self.views[carry] = self._load(port, Space.STATE)
         self.made.enter.append(node)
         return self.builder.operand(self.views[carry].flat[0]).register
 
     def _leave(self, carry: Value, register: Register) -> None:
         following = self.loop.carries[carry]
         view = self._view(following, self.axes.of_value[following])
-        view = self.maths.rounded(view, carry.dtype)
+        view = view if carry in self.sums else self.maths.rounded(view, carry.dtype)
         self.made.carries[register] = self.builder.alone(view, taken=self.made.carries.values())
-        array = self._result(Port(carry, self.axes.of_value[carry], "state"))
+        labels = self.axes.of_value[carry]
+        array = self._result(Port(carry, labels, "state", summed=self.sums.get(carry)))
         self.made.leave.append(self.builder.store(self.views[carry], array))
 
     def _store_ys(self, values: Sequence[Value]) -> None:
@@ -113,7 +124,7 @@ class _Translator:
 
     def _view(self, value: Value, labels: Labels) -> View:
         """Loads xs and constants where they are first used."""
-        if value.shape == () and not isinstance(value.constant, jax.Array | None):
+        if value.is_literal:
             return self.maths.number(np.asarray(value.constant, value.dtype), value.dtype)
         varies = value in self.axes.of_value
         labels = labels if varies else self.axes.without_features(labels)
@@ -131,7 +142,14 @@ class _Translator:
     def _compute(self, op: Op) -> Sequence[View]:
         if op.name in DOTS:
             return [self._dot(op)]
+        how = indexing.of(op)
+        if how and self._is_lookup(op, how):
+            return [self._look_up(op, how)]
         views = [self._input(op, place) for place in range(len(op.inputs))]
+        if how:
+            return [indexing.by_comparison(self.maths, op, how, views, self._iota)]
+        if op.name in SEARCHES:
+            return [indexing.search(self.maths, op, views[0], self._iota)]
         if op.name in moves.MOVES:
             return moves.MOVES[op.name].views(op, views, self._shape(op.output))
         if op.name in arithmetic.REDUCTIONS:
@@ -140,6 +158,39 @@ class _Translator:
         if op.name in arithmetic.CUMULATIVE:
             return [self.maths.cumulate(op, views[0])]
         return [self.maths.pointwise(op, views)]
+
+    def _iota(self, size: int) -> View:
+        numbers = np.arange(size, dtype=np.int32)
+        return self._view(Value(jax.typeof(numbers), numbers), (-1,))
+
+    def _is_lookup(self, op: Op, how: indexing.Indexing) -> bool:
+        """Whether it takes whole rows from a constant table that the rows of the batch share."""
+        if how.update or op.inputs[0] in self.axes.of_value:
+            return False
+        pairs = zip(self.axes.of_inputs[op][0], how.table_axes, strict=True)
+        lined_up = {a for a, place in pairs if place is not None and place in how.index_axes}
+        is_shared = set(self.axes.rows).isdisjoint(self.axes.of_inputs[op][0])
+        return is_shared and self.axes.count(lined_up - set(self.axes.groups)) == 1
+
+    def _look_up(self, op: Op, how: indexing.Indexing) -> View:
+        table, labels = op.inputs[0], self.axes.without_features(self.axes.of_inputs[op][0])
+        shape = self.axes.local(table.shape, labels)
+        order = (how.axis, *(axis for axis in range(len(shape)) if axis != how.axis))
+        width = math.prod(shape) // shape[how.axis]
+        array = self._operand(Port(table, labels, "fixed", order, (1, shape[how.axis], width)))
+
+        index, clamped = indexing.positions(self.maths, op, how, self._input(op, how.index))
+        target = self.builder.register(clamped.size * padded(width))
+        starts = self.builder.view(target, (clamped.size, -1))[:, 0]
+        pairs = (map(self.builder.operand, pair) for pair in zip(starts, clamped.flat, strict=True))
+        pieces = [Piece(shape[how.axis], width, row, [source]) for row, source in pairs]
+        self.builder.add(Node("lookup", pieces, array))
+        columns = np.arange(width).reshape([1 if i == how.axis else n for i, n in enumerate(shape)])
+        taken = (
+            starts.reshape(index.shape) + indexing.spread(columns, how.table_axes, index.ndim)[0]
+        )
+        taken = np.asarray(taken)
+        return taken if how.clamps else indexing.fill(self.maths, op, taken, index, clamped)
 
     def _dot(self, op: Op) -> View:
         if op in self.axes.weights:
@@ -213,8 +264,8 @@ class _Translator:
             order, (rows, columns) = tuple(range(end)), kept
         matrix = (len(rows), rows.shape[1], columns.shape[1])
         total = op.inputs[0]
-        summed = tuple(labels_of(self.axes, op, 0).summed)
-        array = self._result(Port(total, self.axes.of_value[total], "state", order, matrix, summed))
+        labels = self.axes.of_value[total]
+        array = self._result(Port(total, labels, "state", order, matrix, self.sums[total]))
         pairs = zip(rows[:, 0], columns[:, 0], strict=True)
         pieces = [
             Piece(*matrix[1:], None, list(map(self.builder.operand, pair)), head)

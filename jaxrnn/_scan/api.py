@@ -9,7 +9,7 @@ import jax
 import jaxrnn._scan.transformations  # noqa: F401 (registers the primitive's rules)
 from jaxrnn._program import reasons
 from jaxrnn._scan import marking, tracing
-from jaxrnn._scan.chunks import scan_in_chunks
+from jaxrnn._scan.checkpoints import checkpointed_scan
 from jaxrnn._scan.marking import Verdict
 from jaxrnn._scan.notice import Notice
 from jaxrnn._scan.report import Report
@@ -62,7 +62,7 @@ def scan(
     if checkpoint_every is None:
         return _call(lambda: run(init, xs, length), implementation, _own_problem)
     fused = lambda *args: _call(lambda: run(*args), implementation, _own_problem)  # noqa: E731
-    return scan_in_chunks(run, fused, init, xs, length, reverse, checkpoint_every)
+    return checkpointed_scan(run, fused, init, xs, length, reverse, checkpoint_every)
 
 
 def fuse(fun: Callable[..., Any] | None = None, *, implementation: str | None = None) -> Any:

@@ -110,12 +110,13 @@ class Author {
 
   void add_tile_instructions() {
     for (Index i = random_.below(6); i >= 0; --i) {
-      const Index choice = random_.below(8);
+      const Index choice = random_.below(9);
       const Space space = section_ == kEnter && random_.one_in(2) ? kShared : draw_space();
       if (choice == 0) fill(space);
       if (choice == 1) load(space, draw_width());
       if (choice == 2) store(any_value());
-      if (choice > 2) pointwise();
+      if (choice == 3) look_up(draw_space());
+      if (choice > 3) pointwise();
     }
   }
 
@@ -137,6 +138,16 @@ class Author {
                          {one_or(loop_.groups), steps(), space == kShared ? 1 : one_or(loop_.rows),
                           it.position + width + random_.one_in(4)});
     return target;
+  }
+
+  // Any value will do as the index, so most are far out of range.
+  void look_up(Space space) {
+    const Value index = any_value(), target = values_.emplace_back(allocate(space, draw_width()));
+    Instruction& it = add(section_, Kind::kLookup, draw_width(), target.width);
+    it.target = target.at();
+    it.sources[0] = index.at();
+    const DType type = random_.one_in(6) ? DType::kU8 : draw_floats();
+    it.array = add_array(loop_.operands, type, {one_or(loop_.groups), 1, it.count, it.width});
   }
 
   // In one piece or two.
