@@ -52,6 +52,7 @@ def test_gru_follows_pytorchs_formula():
 
 
 SHORT = {key[0] + key[-6:-3]: value for key, value in GRU.items()}
+CELL = state_dict(suffixes=("",))
 OTHERS = {"embedding.weight": np.ones((9, C)), "head.bias": np.ones(2), "w_out": np.ones(2)}
 
 
@@ -65,9 +66,12 @@ OTHERS = {"embedding.weight": np.ones((9, C)), "head.bias": np.ones(2), "w_out":
         ({"state_dict": GRU, "epoch": 3, "optimizer": {"state": {0: {"step": 1}}}}, ""),
         ({"model_state_dict": TWO}, "encoder."),
         ({"encoder": GRU, "decoder": state_dict(seed=1)}, "encoder."),
-        ({key.removesuffix("_l0"): value for key, value in GRU.items()}, ""),
+        (CELL, ""),
         (prefixed("enc_", SHORT) | prefixed("dec_", SHORT) | {"enc_emb": np.ones(2)}, "enc_"),
         (jax.device_put(GRU), ""),
+        (GRU | {"epoch": 3, "note": "best"}, ""),
+        (prefixed("rnn.", GRU) | {"norm.weight": np.ones(K), "bias": np.ones(2)}, ""),
+        (TWO | {"decoder.weight_hh_l0_mask": np.ones(1)}, "encoder."),
     ],
 )
 def test_layer_is_found_however_it_is_wrapped_or_named(saved, prefix):
@@ -127,6 +131,20 @@ def test_one_bidirectional_level_is_no_stack():
         (state_dict(4) | {"weight_hr_l0": np.ones((2, K))}, {}, "weight_hr_l0 must have shape"),
         (GRU | {"weight_hh_l0_mask": np.ones(1)}, {}, "also has 'weight_hh_l0_mask'"),
         (prefixed("cell.", GRU | {"norm.weight": np.ones(K)}), {}, "also has 'cell.norm.weight'"),
+        (CELL | {"norm.weight": np.ones(K)}, {}, "also has 'norm.weight'"),
+        (CELL | {"linear.weight": np.ones((K, K))}, {}, "also has 'linear.weight'"),
+        *(
+            (GRU | {key: np.ones(K)}, {}, f"also has '{key}'")
+            for key in ("norm.weight", "gamma", "out_norm.bias", "weight_ch_l0", "old.weight_hh_l0")
+        ),
+        (prefixed("enc_", SHORT | {"gain": np.ones(K)}), {}, "also has 'enc_gain'"),
+        *(
+            (prefixed("rnn.module.", GRU) | {key: np.ones(1)}, {"prefix": "module."}, f"is '{key}'")
+            for key in (
+                *("rnn.weight_hh_l0_raw", "rnn.weight_hh_l0", "rnn_weight_ih_l0_mask"),
+                "rnn.lora_A.default.weight",
+            )
+        ),
         (state_dict(1), {}, "Pass activation='tanh' or activation='relu'"),
         (state_dict(1), {"activation": "gelu"}, "activation must be one of.*'gelu'"),
         (GRU, {"activation": "relu"}, "only for a plain RNN"),
@@ -160,6 +178,22 @@ def test_absent_or_truncated_file_is_named(tmp_path, name):
         from_torch(path)
 
 
+def test_damage_anywhere_in_a_compressed_npz_is_named_or_harmless(tmp_path):
+    path = tmp_path / "model.npz"
+    np.savez_compressed(path, **GRU)
+    whole, expected, refusals = path.read_bytes(), from_torch(GRU), 0
+    for start in range(0, whole.index(b"PK\x01\x02"), 7):
+        path.write_bytes(whole[:start] + b"\xff" * 3 + whole[start + 3 :])
+        try:
+            layer = from_torch(path)
+        except ValueError as error:
+            assert f"cannot read {path}" in str(error)
+            refusals += 1
+        else:
+            assert_equal(layer, expected)
+    assert refusals > 100
+
+
 def test_npz_is_never_unpickled(tmp_path):
     path = save(GRU | {"weight_ih_l0": np.array([{}])}, tmp_path / "model.npz")
     with pytest.raises(ValueError, match="allow_pickle=False"):
@@ -178,6 +212,6 @@ def test_reading_files_imports_no_framework(tmp_path):
     script = (
         "import sys, jaxrnn\n"
         "for path in sys.argv[1:]: jaxrnn.convert.from_torch(path)\n"
-        "print({'torch', 'keras', 'onnx', 'flax', 'equinox'} & set(sys.modules))"
+        "print({'torch', 'keras', 'onnx', 'flax', 'equinox', 'haiku'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True) == "set()\n"

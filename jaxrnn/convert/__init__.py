@@ -4,6 +4,7 @@ What cannot be converted exactly is refused by name. A framework is imported onl
 files has to be read.
 """
 
+from jaxrnn.convert._haiku import from_haiku
 from jaxrnn.convert._jax_cells import from_equinox, from_flax
 from jaxrnn.convert._keras import from_keras
 from jaxrnn.convert._onnx import from_onnx
@@ -14,6 +15,7 @@ from jaxrnn.convert._weights import reorder_gates
 __all__ = [
     "from_equinox",
     "from_flax",
+    "from_haiku",
     "from_keras",
     "from_onnx",
     "from_torch",

@@ -1,18 +1,24 @@
 """Reads checkpoints, in memory or on disk, into one flat dict. No file gets to run code."""
 
 import os
-import pickle
-import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxrnn.convert._messages import require, type_name
+from jaxrnn.convert._messages import failing_as, require, type_name
 
 Entries = dict[str, Any]
 Filter = Callable[[str], object]
+
+_FLOAT8 = {
+    "F8_E4M3": jnp.float8_e4m3fn,
+    "F8_E5M2": jnp.float8_e5m2,
+    "F8_E4M3FNUZ": jnp.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": jnp.float8_e5m2fnuz,
+}
 
 
 def read_entries(source: Any, is_wanted: Filter) -> Entries:
@@ -50,28 +56,38 @@ def _flatten(nested: Mapping[Any, Any], prefix: str = "") -> Entries:
 
 
 def _read_npz(path: Path, is_wanted: Filter) -> Entries:
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            return {name: file[name] if is_wanted(name) else None for name in file}
-    except (zipfile.BadZipFile, ValueError) as error:
-        raise ValueError(f"from_torch: cannot read {path} as NumPy arrays: {error}") from error
+    with (
+        failing_as(f"from_torch: cannot read {path} as NumPy arrays"),
+        path.open("rb") as stream,
+        np.lib.npyio.NpzFile(stream, allow_pickle=False) as file,
+    ):
+        return {name: file[name] if is_wanted(name) else None for name in file}
 
 
 def _read_safetensors(path: Path, is_wanted: Filter) -> Entries:
     safetensors = require("safetensors", f"from_torch: reading {path.name}")
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name) if is_wanted(name) else None for name in names}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"from_torch: cannot read {path} as safetensors: {error}") from error
+    with (
+        failing_as(f"from_torch: cannot read {path} as safetensors"),
+        safetensors.safe_open(path, framework="numpy") as file,
+    ):
+        entries: Entries = dict.fromkeys(file.keys())
+        wanted = [name for name in entries if is_wanted(name)]
+        float8 = [name for name in wanted if file.get_slice(name).get_dtype() in _FLOAT8]
+        entries |= {name: file.get_tensor(name) for name in wanted if name not in float8}
+        if float8:
+            # safetensors makes no NumPy arrays of these, and gives bytes only for a whole file.
+            for name, raw in safetensors.deserialize(path.read_bytes()):
+                if name in float8:
+                    values = np.frombuffer(raw["data"], _FLOAT8[raw["dtype"]])
+                    entries[name] = values.reshape(raw["shape"])
+        return entries
 
 
 def _read_torch(path: Path) -> Mapping[Any, Any]:
     torch = require("torch", f"from_torch: {path.name} is not .npz or .safetensors, so reading it")
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
+    except Exception as error:  # Its own text is left out: it advises running the file's code.
         raise ValueError(
             f"from_torch: cannot load {path} as weights only. Expected a complete .npz or "
             ".safetensors file, or a dict of tensors written by torch.save. If it holds a whole "

@@ -1,95 +1,113 @@
 """Layers from Keras 3, whose layout is ours but for the GRU's gate order."""
 
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
 
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
-from jaxrnn._layers.composites import Bidirectional, Reversed
+from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.recurrent import RecurrentLayer
 from jaxrnn._layers.weighted import CellLayer
-from jaxrnn.convert._messages import type_name
+from jaxrnn.convert._activations import activation_options
+from jaxrnn.convert._keras_activations import read_activation
+from jaxrnn.convert._messages import listing, type_name
+from jaxrnn.convert._overrides import overridden_methods
 from jaxrnn.convert._weights import as_weight, make_layer, reorder_gates
+
+_CELLS: dict[str, type[CellLayer]] = {"LSTMCell": LSTM, "GRUCell": GRU, "SimpleRNNCell": SimpleRNN}
+_LOOPS = ("LSTM", "GRU", "SimpleRNN", "RNN")
+# With None, Keras returns the two halves of the concatenation apart.
+_MERGES = {"concat": "concat", "sum": "sum", None: "concat"}
 
 
 def from_keras(layer: Any) -> RecurrentLayer:
     """The layer that computes what a Keras 3 recurrent layer does at inference.
 
     Args:
-        layer: A built `LSTM`, `GRU`, `SimpleRNN` or `Bidirectional`, on any Keras backend.
+        layer: A built `LSTM`, `GRU` or `SimpleRNN`; their cells, alone, stacked or in an `RNN`; or
+            a `Bidirectional` or `TimeDistributed` around those. Any Keras backend will do.
 
     Returns:
         A layer, inside `Reversed` for `go_backwards`. Its y stays aligned with x, where Keras
-        returns it flipped. An LSTM's carry is `(c, h)`, where Keras has `[h, c]`.
+        returns it flipped. An LSTM's carry is `(c, h)`, where Keras has `[h, c]`. A stateful
+        layer whose state is not zero gives a warning.
     """
     # Importing Keras would pick a backend, and whoever holds a layer has done it already.
-    keras = sys.modules.get("keras")
-    converted: RecurrentLayer
-    if keras is not None and type(layer) is keras.layers.Bidirectional:
-        if layer.merge_mode not in ("concat", "sum"):
-            raise ValueError(
-                f"from_keras: merge_mode must be 'concat' or 'sum', got {layer.merge_mode!r}."
-            )
-        halves = (_cell_layer(keras, half) for half in (layer.forward_layer, layer.backward_layer))
-        converted = Bidirectional(*halves, merge=layer.merge_mode)
-        backwards = layer.forward_layer.go_backwards
-    else:
-        converted = _cell_layer(keras, layer)
-        backwards = layer.go_backwards
-    return Reversed(converted) if backwards else converted
+    keras: Any = sys.modules.get("keras")
+    classes = (*_LOOPS, *_CELLS, "StackedRNNCells", "Bidirectional", "TimeDistributed")
+    name = _class_name(keras, layer, classes)
+    while name == "TimeDistributed":
+        # Our layers take any number of batch axes.
+        layer = layer.layer
+        name = _class_name(keras, layer, classes)
+    if name not in (*_LOOPS, "Bidirectional"):
+        return _from_cell(keras, layer, layer.name)
+
+    loops = [layer.forward_layer, layer.backward_layer] if name == "Bidirectional" else [layer]
+    parts = [_from_loop(keras, loop) for loop in loops]
+    converted = parts[0] if len(parts) == 1 else Bidirectional(*parts, merge=_merge(layer))
+    states = keras.tree.flatten([loop.states for loop in loops if loop.stateful])
+    if any(state is not None and state.numpy().any() for state in states):
+        warnings.warn(
+            f"from_keras: {layer.name!r} is stateful, and its state is not zero. A layer holds no "
+            "state: pass it in carry, or call reset_state() first.",
+            stacklevel=2,
+        )
+    return Reversed(converted) if loops[0].go_backwards else converted
 
 
-def _cell_layer(keras: Any, layer: Any) -> CellLayer:
-    # A subclass may compute anything, so the class must be the very one.
-    kind = {cls.__name__: cls for cls in (LSTM, GRU, SimpleRNN)}.get(type(layer).__name__)
-    if keras is None or kind is None or type(layer) is not getattr(keras.layers, kind.__name__):
+def _class_name(keras: Any, layer: Any, expected: tuple[str, ...]) -> str:
+    """Which of Keras's classes `layer` is. A subclass or a patched one may compute anything."""
+    name = type(layer).__name__
+    if keras is None or name not in expected or type(layer) is not getattr(keras.layers, name):
         hint = " Pass its recurrent layers one at a time." if hasattr(layer, "layers") else ""
         raise TypeError(
-            "from_keras: layer must be a Keras 3 LSTM, GRU, SimpleRNN or a Bidirectional of them, "
-            f"and no subclass, got {type_name(layer)}.{hint}"
+            f"from_keras: expected a Keras 3 {', '.join(expected[:-1])} or {expected[-1]}, and no "
+            f"subclass, got {type_name(layer)}.{hint}"
         )
-    cell = layer.cell
-    if not cell.built:
-        raise ValueError(f"from_keras: {layer.name!r} has no weights yet. Build or call it first.")
-    weights = [as_weight("from_keras", layer.name, array) for array in cell.get_weights()]
+    # Keras itself wraps these two on each instance.
+    if methods := overridden_methods(layer, type(layer), ("build", "quantize")):
+        raise ValueError(
+            f"from_keras: {layer.name!r} has its own {listing(methods)}, which may do anything."
+        )
+    return name
 
-    if kind is SimpleRNN:
-        options = _activation_options(keras, layer)
-    else:
-        for argument, expected in (("activation", "tanh"), ("recurrent_activation", "sigmoid")):
-            if getattr(cell, argument) is not getattr(keras.activations, expected):
-                raise _unknown_activation(layer, argument, expected)
-        options = {"reset_after": bool(cell.reset_after)} if kind is GRU else {}
+
+def _merge(layer: Any) -> str:
+    if layer.merge_mode not in _MERGES:
+        raise ValueError(
+            f"from_keras: merge_mode must be one of {tuple(_MERGES)}, got {layer.merge_mode!r}."
+        )
+    return _MERGES[layer.merge_mode]
+
+
+def _from_loop(keras: Any, loop: Any) -> RecurrentLayer:
+    _class_name(keras, loop, _LOOPS)
+    return _from_cell(keras, loop.cell, loop.name)
+
+
+def _from_cell(keras: Any, cell: Any, layer_name: str) -> RecurrentLayer:
+    name = _class_name(keras, cell, (*_CELLS, "StackedRNNCells"))
+    if name == "StackedRNNCells":
+        return Stack([_from_cell(keras, each, layer_name) for each in cell.cells])
+    if not cell.built:
+        raise ValueError(f"from_keras: {layer_name!r} has no weights yet. Build or call it first.")
+    owner, kind = f"from_keras: {layer_name!r}", _CELLS[name]
+
+    functions = {"activation": read_activation(keras, cell, "activation")}
+    if kind is not SimpleRNN:
+        functions["gate_activation"] = read_activation(keras, cell, "recurrent_activation")
+    options = activation_options(owner, kind, functions)
+
+    names = ["kernel", "recurrent_kernel", *(["bias"] if cell.use_bias else [])]
+    weights = [as_weight(owner, n, keras.ops.convert_to_numpy(getattr(cell, n))) for n in names]
     if kind is GRU:
         weights = [reorder_gates(array, "zrn", "rzn") for array in weights]
-
+        options["reset_after"] = bool(cell.reset_after)
     biases: Any = None
     if cell.use_bias:
         bias = weights[2]
         biases = bias if bias.ndim == 2 else (bias, np.zeros_like(bias))
     return make_layer(kind, weights[0], weights[1], biases, **options)
-
-
-def _activation_options(keras: Any, layer: Any) -> dict[str, Any]:
-    function, known = layer.cell.activation, keras.activations
-    if type(function) is keras.layers.LeakyReLU:
-        return {"activation": "relu", "negative_slope": float(function.negative_slope)}
-    options: dict[Any, dict[str, Any]] = {
-        known.tanh: {"activation": "tanh"},
-        known.sigmoid: {"activation": "sigmoid"},
-        known.relu: {"activation": "relu"},
-        known.leaky_relu: {"activation": "relu", "negative_slope": 0.2},
-        known.linear: {"activation": "identity"},
-    }
-    if function not in options:
-        raise _unknown_activation(layer, "activation", "tanh, sigmoid, relu, leaky_relu or linear")
-    return options[function]
-
-
-def _unknown_activation(layer: Any, argument: str, expected: str) -> ValueError:
-    function = getattr(layer.cell, argument)
-    return ValueError(
-        f"from_keras: the {argument} of {layer.name!r} must be Keras's {expected}, "
-        f"got {getattr(function, '__name__', type_name(function))}."
-    )

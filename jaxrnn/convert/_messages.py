@@ -1,11 +1,17 @@
 """Errors that say what was found, and what to install."""
 
+import contextlib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 _MOST_LISTED = 12
+
+DEQUANTISED = (
+    "is quantised. The layer has its weights as floats and does not round its inputs, so the "
+    "results differ by that rounding. For int8 again, see jaxrnn.quantize."
+)
 
 
 def listing(names: Iterable[str]) -> str:
@@ -19,6 +25,15 @@ def type_name(value: Any) -> str:
     """The class of `value` with its package, since every framework has an `LSTM`."""
     package = type(value).__module__.partition(".")[0]
     return f"{package}.{type(value).__name__}".removeprefix("builtins.")
+
+
+@contextlib.contextmanager
+def failing_as(message: str) -> Iterator[None]:
+    """For a library's call on the user's data: given damaged data, a parser may raise anything."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{message}: {error}") from error
 
 
 def require(package: str, purpose: str) -> ModuleType:

@@ -1,34 +1,37 @@
 """Layers from the LSTM, GRU and RNN nodes of an ONNX model."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from jaxrnn._layers import checks
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed
 from jaxrnn._layers.recurrent import RecurrentLayer
 from jaxrnn._layers.weighted import CellLayer
-from jaxrnn.convert._messages import listing
-from jaxrnn.convert._onnx_graph import STANDARD_DOMAINS, NotConstantError, Scope, nodes_of
-from jaxrnn.convert._weights import GATE_COUNTS, as_weight, check_shape, make_layer, reorder_gates
+from jaxrnn.convert._messages import DEQUANTISED, failing_as, listing
+from jaxrnn.convert._onnx_attributes import Attributes, read_attributes
+from jaxrnn.convert._onnx_defaults import are_stored_lengths, is_stored_state
+from jaxrnn.convert._onnx_graph import Value, operator_of, walk
+from jaxrnn.convert._onnx_model import opset_of, read_model
+from jaxrnn.convert._onnx_weights import cell_layer, read_weights
 
-_KINDS: dict[str, type[CellLayer]] = {"LSTM": LSTM, "GRU": GRU, "RNN": SimpleRNN}
-_GATE_ORDERS = {"LSTM": ("iofg", "ifgo"), "GRU": ("zrn", "rzn"), "RNN": ("h", "h")}
-_DEFAULT_ACTIVATIONS = {
-    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
-    "GRU": ["Sigmoid", "Tanh"],
-    "RNN": ["Tanh"],
-}
+_QUANTISED = "com.microsoft.DynamicQuantizeLSTM"
+_KINDS: dict[str, type[CellLayer]] = {"LSTM": LSTM, "GRU": GRU, "RNN": SimpleRNN, _QUANTISED: LSTM}
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+_QUANTISATION = ("W_scale", "W_zero_point", "R_scale", "R_zero_point")
+_OUTPUTS = ("Y", "Y_h", "Y_c")
+_STATES = ("initial_h", "initial_c")
 
 
 def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
     """The layers that compute what the LSTM, GRU and RNN nodes of an ONNX model do.
 
     A node's `sequence_lens`, `initial_h`, `initial_c` and `layout` are arguments of the call here:
-    `lengths`, `carry` and `time_major`. A non-zero initial state in the model gives a warning.
+    `lengths`, `carry` and `time_major`. A state or lengths that the model supplies give a warning,
+    unless they are provably the defaults. So does a `DynamicQuantizeLSTM`, which becomes a float
+    layer.
 
     Args:
         model: A path or a `ModelProto`.
@@ -38,26 +41,27 @@ def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
         `Reversed` for `direction="reverse"` and `Bidirectional` for `"bidirectional"`. Half
         precision is widened to float32.
     """
-    nodes = list(nodes_of(model))
+    steps = walk(*read_model(model))
     layers: dict[str, RecurrentLayer] = {}
-    for node, scope in nodes:
-        if not node.op_type.endswith(tuple(_KINDS)):
+    for node, inputs, outputs in steps:
+        if not node.op_type.endswith(("LSTM", "GRU", "RNN")):
             continue
         name = _unique_name(node, layers)
         owner = f"from_onnx: {node.op_type} node {name!r}"
-        if node.op_type not in _KINDS or node.domain not in STANDARD_DOMAINS:
-            raise ValueError(f"{owner} of domain {node.domain!r} is not a standard operator.")
-        inputs = {role: value for role, value in zip(_INPUTS, node.input, strict=False) if value}
-        layers[name] = _node_layer(owner, node, _weights(owner, inputs, scope))
-        for role in ("initial_h", "initial_c"):
-            if role in inputs and scope.is_stored_nonzero(inputs[role]):
-                warnings.warn(
-                    f"{owner} starts from a stored {role} ({inputs[role]!r}) that is not zero. "
-                    "A layer holds no state: pass it in carry.",
-                    stacklevel=2,
-                )
+        _check_node(owner, node)
+        kind, is_quantised = _KINDS[operator_of(node)], operator_of(node) == _QUANTISED
+        pairs = [*zip(_INPUTS + _QUANTISATION, inputs, strict=False)]
+        pairs += zip(_OUTPUTS, outputs, strict=False)
+        values = {role: value for role, value in pairs if value}
+
+        attributes = read_attributes(owner, kind, node)
+        weights = read_weights(owner, kind, values, attributes, is_quantised)
+        _check_states(owner, values, weights["R"])
+        layers[name] = _node_layer(kind, weights, attributes)
+        for note in _notes(values, attributes, is_quantised):
+            warnings.warn(f"{owner} {note}", stacklevel=2)
     if not layers:
-        operators = dict.fromkeys(node.op_type for node, _ in nodes)
+        operators = dict.fromkeys(node.op_type for node, _, _ in steps)
         raise ValueError(f"from_onnx: found no LSTM, GRU or RNN node, only {listing(operators)}.")
     return layers
 
@@ -69,101 +73,61 @@ def _unique_name(node: Any, taken: dict[str, RecurrentLayer]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _weights(owner: str, inputs: dict[str, str], scope: Scope) -> dict[str, np.ndarray]:
-    weights: dict[str, np.ndarray] = {}
-    for role in ("W", "R", "B", "P"):
-        if role in inputs:
-            try:
-                weights[role] = as_weight(owner, role, scope.constant(inputs[role]))
-            except NotConstantError as error:
-                raise ValueError(f"{owner}: {role} must be a constant, but {error}.") from None
-    for role in ("W", "R"):
-        if role not in weights or weights[role].ndim != 3:
-            came = f"shape {weights[role].shape}" if role in weights else "no such input"
-            raise ValueError(f"{owner}: {role} must be [directions, out, in], got {came}.")
-    return weights
+def _check_node(owner: str, node: Any) -> None:
+    """Checks the inputs and the attributes' names and types against the specification."""
+    import onnx
+
+    if operator_of(node) not in _KINDS:
+        raise ValueError(f"{owner} of domain {node.domain!r} is not a standard operator.")
+    if operator_of(node) == _QUANTISED:
+        standard = onnx.helper.make_node("LSTM", node.input[: len(_INPUTS)], node.output)
+        standard.attribute.extend(node.attribute)
+    else:
+        standard = node
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset_of(node)}
+    with failing_as(f"{owner} is not valid ONNX"):
+        onnx.checker.check_node(standard, context)
 
 
-def _node_layer(owner: str, node: Any, weights: dict[str, np.ndarray]) -> RecurrentLayer:
-    from onnx.helper import get_attribute_value
-
-    attributes: dict[str, Any] = {a.name: get_attribute_value(a) for a in node.attribute}
-    if "clip" in attributes or attributes.get("input_forget"):
-        feature = "clip" if "clip" in attributes else "input_forget"
-        raise ValueError(f"{owner} has {feature}={attributes[feature]}, which jaxrnn lacks.")
-    direction = attributes.get("direction", b"forward").decode()
-    checks.check_choice(owner, "direction", direction, ("forward", "reverse", "bidirectional"))
-    count = 2 if direction == "bidirectional" else 1
-
-    hidden_size = attributes.get("hidden_size") or weights["R"].shape[-1]
-    rows = GATE_COUNTS[_KINDS[node.op_type]] * hidden_size
-    shapes = {
-        "W": (count, rows, weights["W"].shape[-1]),
-        "R": (count, rows, hidden_size),
-        "B": (count, 2 * rows),
-        "P": (count, 3 * hidden_size),
-    }
-    for role, array in weights.items():
-        check_shape(owner, role, array, shapes[role])
-
-    layers = [
-        _cell_layer(node.op_type, {role: array[i] for role, array in weights.items()}, options)
-        for i, options in enumerate(_options(owner, node.op_type, attributes, count))
-    ]
-    if direction == "bidirectional":
-        return Bidirectional(*layers)
-    return Reversed(layers[0]) if direction == "reverse" else layers[0]
-
-
-def _cell_layer(operator: str, w: dict[str, np.ndarray], options: dict[str, Any]) -> CellLayer:
-    def ordered(array: np.ndarray) -> np.ndarray:
-        return reorder_gates(array, *_GATE_ORDERS[operator])
-
-    biases = ordered(w["B"].reshape(2, -1)) if "B" in w else None
-    if "P" in w:
-        options = {**options, "peephole": reorder_gates(w["P"], "iof", "ifo").reshape(3, -1)}
-    return make_layer(_KINDS[operator], ordered(w["W"].T), ordered(w["R"].T), biases, **options)
-
-
-def _options(
-    owner: str, operator: str, attributes: dict[str, Any], count: int
-) -> list[dict[str, Any]]:
-    """The layer's options for each of `count` directions."""
-    default = _DEFAULT_ACTIVATIONS[operator] * count
-    names = [name.decode() for name in attributes.get("activations", [])] or default
-    if operator == "RNN" and len(names) >= count:
-        # The specification's own default lists two, even for one direction.
-        return _rnn_options(owner, names, attributes)[:count]
-    if [name.capitalize() for name in names] != default:
-        raise ValueError(f"{owner}: activations must be {default}, got {names}.")
-    reset_after = bool(attributes.get("linear_before_reset"))
-    return [{"reset_after": reset_after} if operator == "GRU" else {}] * count
-
-
-def _rnn_options(owner: str, names: list[str], attributes: dict[str, Any]) -> list[dict[str, Any]]:
-    # The specification lists parameters only for the activations that take them, in order.
-    # Exporters also write one for every activation.
-    alphas, betas = (list(attributes.get(f"activation_{p}", [])) for p in ("alpha", "beta"))
-
-    def parameter(values: list[float], index: int, default: float) -> float:
-        if len(values) == len(names):
-            return values[index]
-        return values.pop(0) if values else default
-
-    def is_identity(index: int) -> bool:
-        return (parameter(alphas, index, 1), parameter(betas, index, 0)) == (1, 0)
-
-    options: list[dict[str, Any]] = []
-    for i, name in enumerate(names):
-        if name.lower() in ("tanh", "sigmoid", "relu"):
-            options.append({"activation": name.lower()})
-        elif name.lower() == "leakyrelu":
-            options.append({"activation": "relu", "negative_slope": parameter(alphas, i, 0.01)})
-        elif name.lower() == "affine" and is_identity(i):
-            options.append({"activation": "identity"})
-        else:
+def _check_states(owner: str, values: dict[str, Value], recurrent_weight: np.ndarray) -> None:
+    """In PyTorch's export of a projection the weights fit each other, and only c gives it away."""
+    hidden_size = recurrent_weight.shape[-1]
+    for role in (*_STATES, "Y_h", "Y_c"):
+        shape = values[role].shape if role in values else None
+        if shape and shape[-1] not in (None, hidden_size):
             raise ValueError(
-                f"{owner}: activations must be Tanh, Sigmoid, Relu, LeakyRelu, or Affine with "
-                f"alpha 1 and beta 0, got {name}."
+                f"{owner} is not valid ONNX: {role} has {shape[-1]} units, but hidden_size is "
+                f"{hidden_size}. PyTorch writes this for an LSTM with proj_size, which ONNX lacks: "
+                "use from_torch."
             )
-    return options
+
+
+def _node_layer(
+    kind: type[CellLayer], weights: dict[str, np.ndarray], attributes: Attributes
+) -> RecurrentLayer:
+    layers = [
+        cell_layer(kind, {role: w[i] for role, w in weights.items()}, each, attributes.input_forget)
+        for i, each in enumerate(attributes.directions)
+    ]
+    if attributes.direction == "bidirectional":
+        return Bidirectional(*layers)
+    return Reversed(layers[0]) if attributes.direction == "reverse" else layers[0]
+
+
+def _notes(values: dict[str, Value], attributes: Attributes, is_quantised: bool) -> Iterator[str]:
+    """What the node does that its layer does not."""
+    if is_quantised:
+        yield DEQUANTISED
+    for role in _STATES:
+        if role in values and is_stored_state(values[role]):
+            yield (
+                f"starts from a stored {role} ({values[role].name!r}) that is not known to be "
+                "zero. A layer holds no state: pass it in carry."
+            )
+    lengths = values.get("sequence_lens")
+    if lengths and are_stored_lengths(lengths, values["X"], attributes.time_axis):
+        yield (
+            f"has a stored sequence_lens ({lengths.name!r}) that is not known to cover every step. "
+            "A layer holds no lengths: pass them in lengths."
+        )

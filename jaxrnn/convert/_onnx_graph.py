@@ -1,128 +1,112 @@
-"""Walks an ONNX model, and works out the values in it that do not depend on its inputs."""
+"""An ONNX graph as values that point to what they are made from, through branches and loops."""
 
 import collections
 import dataclasses
 import graphlib
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from jaxrnn.convert._messages import require, type_name
-
-STANDARD_DOMAINS = ("", "ai.onnx")
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-# These only repeat or rearrange their first input, which is how a state is fitted to a batch.
-_REARRANGING = ("Expand", "Tile", "Slice", "Split", "Gather", "Reshape", "Unsqueeze", "Identity")
+from jaxrnn.convert._onnx_model import initializers, subgraphs
 
 
-class NotConstantError(ValueError):
-    """A value is known only when the model runs."""
+@dataclasses.dataclass(eq=False, repr=False)
+class Value:
+    """A tensor that is stored, or made by a node, or else given when the graph runs.
+
+    Attributes:
+        name: Unique only among the values that one node can see.
+        shape: As declared or inferred, with None for what is not known.
+        tensor: The initialiser, if it has one.
+        node: The node that makes it, if one does.
+        inputs: That node's, with None for those that it leaves out.
+        alternatives: For an output of an `If`, what each branch gives. For what a `Loop` or a
+            `Scan` passes to its body, what it starts from.
+        update: For what a `Loop` or a `Scan` carries, what its body hands to the next round.
+    """
+
+    name: str
+    shape: tuple[int | None, ...] | None = None
+    tensor: Any = None
+    node: Any = None
+    inputs: list["Value | None"] = dataclasses.field(default_factory=list)
+    alternatives: list["Value"] = dataclasses.field(default_factory=list)
+    update: "Value | None" = None
+
+    @property
+    def operator(self) -> str | None:
+        """The node's operator, with its domain in front unless it is a standard one."""
+        return None if self.node is None else operator_of(self.node)
+
+    @property
+    def sources(self) -> list["Value"]:
+        return [value for value in self.inputs if value]
 
 
-@dataclasses.dataclass(frozen=True)
-class Scope:
-    """The values that a node can see: from each name to its initialiser or its node."""
-
-    origins: collections.ChainMap[str, Any]
-    opset: int
-
-    def constant(self, name: str) -> np.ndarray:
-        """The value called `name`. Exporters often leave it to be sliced, joined or cast."""
-        # No recursion: a state's shape can come from the far end of a very deep model.
-        sources: dict[str, list[str]] = {}
-        pending = [name]
-        while pending:
-            value = pending.pop()
-            if value not in sources:
-                sources[value] = self._sources(value)
-                pending += sources[value]
-        known: dict[str, np.ndarray] = {}
-        for value in graphlib.TopologicalSorter(sources).static_order():
-            known[value] = self._evaluate(value, {each: known[each] for each in sources[value]})
-        return known[name]
-
-    def is_stored_nonzero(self, name: str) -> bool:
-        """Whether `name` is made of stored numbers other than zero, for any batch size."""
-        try:
-            return bool(self.constant(name).any())
-        except NotConstantError:
-            origin: Any = self.origins.get(name)
-            is_rearranged = getattr(origin, "op_type", None) in _REARRANGING
-            return is_rearranged and self.is_stored_nonzero(origin.input[0])
-
-    def _sources(self, name: str) -> list[str]:
-        """The values that `name` is computed from, if it is computed from nothing else."""
-        origin = self.origins.get(name)
-        if origin is None:
-            raise NotConstantError(f"{name!r} is an input of the graph, with no stored value")
-        if not hasattr(origin, "op_type"):
-            return []
-        is_random = origin.op_type.startswith(_RANDOM)
-        if origin.domain not in STANDARD_DOMAINS or is_random or _subgraphs(origin):
-            raise NotConstantError(f"{name!r} comes from a {origin.op_type} node")
-        return [source for source in origin.input if source]
-
-    def _evaluate(self, name: str, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        import onnx.reference
-
-        origin = self.origins[name]
-        if isinstance(origin, onnx.TensorProto):
-            return _array(onnx, name, origin)
-        if origin.op_type == "Constant" and origin.attribute[0].name == "value":
-            return _array(onnx, name, origin.attribute[0].t)
-        declared = onnx.helper.make_empty_tensor_value_info
-        graph = onnx.helper.make_graph([origin], name, [*map(declared, inputs)], [declared(name)])
-        evaluator = onnx.reference.ReferenceEvaluator(graph, opsets={"": self.opset})
-        return np.asarray(next(iter(evaluator.run(None, inputs))))
+Scope = collections.ChainMap[str, Value]
+Step = tuple[Any, list[Value | None], list[Value | None]]
+"""A node, its inputs and its outputs."""
 
 
-def nodes_of(model: Any) -> Iterator[tuple[Any, Scope]]:
-    """Every node of a model or of a file, in graph order, with those in branches and functions."""
-    onnx = require("onnx", "from_onnx")
-    if isinstance(model, str | os.PathLike):
-        model = _load(onnx, os.fspath(model))
-    if not isinstance(model, onnx.ModelProto):
-        raise TypeError(f"from_onnx: model must be a path or a ModelProto, got {type_name(model)}.")
-    if model.functions:
-        from onnx.inliner import inline_local_functions
-
-        model = inline_local_functions(model)
-    versions = (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
-    opset = next(versions, onnx.defs.onnx_opset_version())
-    return _walk(model.graph, Scope(collections.ChainMap(), opset))
+def operator_of(node: Any) -> str:
+    return f"{node.domain}.{node.op_type}".removeprefix(".")
 
 
-def _load(onnx: Any, path: str) -> Any:
-    from google.protobuf.message import DecodeError
+def walk(graph: Any, stored: dict[str, Any]) -> list[Step]:
+    """Every node in graph order, with those in branches and loops."""
+    steps: list[Step] = []
+    _link(graph, stored, collections.ChainMap(), steps)
+    return steps
 
+
+def upstream(value: Value, sources: Callable[[Value], Iterable[Value]]) -> list[Value]:
+    """`value` and all that `sources` leads to from it, each after its sources."""
+    # No recursion: a state can come from the far end of a very deep model.
+    edges: dict[Value, list[Value]] = {}
+    pending = [value]
+    while pending:
+        each = pending.pop()
+        if each not in edges:
+            edges[each] = list(sources(each))
+            pending += edges[each]
     try:
-        return onnx.load(path)
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise ValueError(f"from_onnx: cannot read {path} as an ONNX model: {error}") from error
+        return list(graphlib.TopologicalSorter(edges).static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"from_onnx: {error.args[1][0].name!r} is made from itself.") from None
 
 
-def _walk(graph: Any, outer: Scope) -> Iterator[tuple[Any, Scope]]:
-    origins = {value.name: None for value in graph.input}
-    origins |= {tensor.name: tensor for tensor in graph.initializer}
-    origins |= {name: node for node in graph.node for name in node.output}
-    scope = Scope(outer.origins.new_child(origins), outer.opset)
+def _link(graph: Any, stored: dict[str, Any], outer: Scope, steps: list[Step]) -> Scope:
+    own = {value.name: Value(value.name) for value in graph.input}
+    own |= {name: Value(name, tensor=tensor) for name, tensor in stored.items()}
+    own |= {name: Value(name, node=node) for node in graph.node for name in node.output if name}
+    for info in (*graph.input, *graph.value_info, *graph.output):
+        if info.name in own and info.type.tensor_type.HasField("shape"):
+            axes = info.type.tensor_type.shape.dim
+            own[info.name].shape = tuple(a.dim_value if a.dim_value > 0 else None for a in axes)
+    scope = outer.new_child(own)
+
     for node in graph.node:
-        yield node, scope
-        for subgraph in _subgraphs(node):
-            yield from _walk(subgraph, scope)
+        inputs = [scope.get(name, Value(name)) if name else None for name in node.input]
+        outputs = [own.get(name) for name in node.output]
+        for output in filter(None, outputs):
+            output.inputs = inputs
+        steps.append((node, inputs, outputs))
+        for body in subgraphs(node):
+            inner = _link(body, initializers(body), scope, steps)
+            # From the end, since the first inputs of a loop and of its body mean other things.
+            for formal, given in zip(body.input[::-1], inputs[::-1], strict=False):
+                inner[formal.name].alternatives += filter(None, [given])
+            for formal, result in _carried(node, body):
+                inner[formal.name].update = inner.get(result.name)
+            if node.op_type == "If":
+                for result, given in zip(body.output, outputs, strict=False):
+                    if given:
+                        given.alternatives.append(inner.get(result.name, Value(result.name)))
+    return scope
 
 
-def _subgraphs(node: Any) -> list[Any]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def _array(onnx: Any, name: str, tensor: Any) -> np.ndarray:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError(
-            f"from_onnx: {name!r} is in external data that has not been loaded. "
-            "Pass the model's path."
-        )
-    return onnx.numpy_helper.to_array(tensor)
+def _carried(node: Any, body: Any) -> Iterable[tuple[Any, Any]]:
+    """Pairs each input that a body gets from its last round with the output that it was there."""
+    if node.op_type == "Loop":
+        return zip(body.input[1:], body.output, strict=False)
+    scanned = [attribute.i for attribute in node.attribute if attribute.name == "num_scan_inputs"]
+    return zip(body.input[: -scanned[0]], body.output, strict=False) if scanned else ()

@@ -1,6 +1,7 @@
 """Layers from PyTorch, whose gate order is ours and whose weights are [out, in]."""
 
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ from jaxrnn._layers.composites import Bidirectional, Stack
 from jaxrnn._layers.recurrent import RecurrentLayer
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn.convert._checkpoints import Entries, read_entries
-from jaxrnn.convert._messages import type_name
-from jaxrnn.convert._torch_names import WEIGHT_KEY, Keys, choose_prefix, find_keys
+from jaxrnn.convert._messages import DEQUANTISED
+from jaxrnn.convert._torch_modules import read_module
+from jaxrnn.convert._torch_names import WEIGHT_KEY, Keys, find_keys
 from jaxrnn.convert._weights import GATE_COUNTS, as_weight, check_shape, make_layer
-
-_MODULES = ("LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell")
 
 
 def from_torch(source: Any, *, prefix: str = "", activation: str | None = None) -> RecurrentLayer:
@@ -23,7 +23,8 @@ def from_torch(source: Any, *, prefix: str = "", activation: str | None = None) 
     Args:
         source: An `nn.LSTM`, `nn.GRU`, `nn.RNN`, one of their cells, or a model that holds one; a
             state dict, or a checkpoint around one; or the path of a `.safetensors`, `.npz` or
-            `.pt` file. Only `.pt` needs PyTorch, and it is loaded as weights only.
+            `.pt` file. Only `.pt` needs PyTorch, and it is loaded as weights only. A module may be
+            pruned, reparametrised, in TorchScript or, with a warning, dynamically quantised.
         prefix: What the layer's keys start with, dot included, like `"encoder.rnn."`. It is
             needed only where there are several layers to choose from.
         activation: `"tanh"` or `"relu"`, for the state dict of a plain RNN, which does not say.
@@ -41,30 +42,18 @@ def from_torch(source: Any, *, prefix: str = "", activation: str | None = None) 
         raise TypeError(f"from_torch: prefix must be a string, got {prefix!r}.")
     # Whoever holds a module has imported PyTorch already.
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.nn.Module):
-        return _from_module(torch, source, prefix, activation)
-    return _from_entries(read_entries(source, WEIGHT_KEY.fullmatch), prefix, activation)
+    if torch is None or not isinstance(source, torch.nn.Module):
+        return _from_entries(read_entries(source, WEIGHT_KEY.fullmatch), prefix, activation)
 
-
-def _from_module(torch: Any, model: Any, prefix: str, activation: str | None) -> RecurrentLayer:
-    classes = tuple(getattr(torch.nn, name) for name in _MODULES)
-    modules = {f"{name}." if name else "": module for name, module in model.named_modules()}
-    found = [name for name, module in modules.items() if isinstance(module, classes)]
-    if not found:
-        # TorchScript hides the classes but keeps the keys.
-        return _from_entries(model.state_dict(), prefix, activation)
-    module = modules[choose_prefix(found, prefix, modules)]
-    if not any(type(module).forward is cls.forward for cls in classes):
+    module = read_module(torch, source, prefix)
+    if module.nonlinearity and activation not in (None, module.nonlinearity):
         raise ValueError(
-            f"from_torch: {type_name(module)} has a forward of its own, which may compute "
-            "anything. If it keeps PyTorch's recurrence, pass its state_dict()."
+            f"from_torch: activation={activation!r}, but the module has {module.nonlinearity!r}."
         )
-    nonlinearity = getattr(module, "nonlinearity", activation)
-    if activation not in (None, nonlinearity):
-        raise ValueError(
-            f"from_torch: activation={activation!r}, but the module has {nonlinearity!r}."
-        )
-    return _from_entries(module.state_dict(), "", nonlinearity, getattr(module, "dropout", 0.0))
+    layer = _from_entries(module.weights, "", module.nonlinearity or activation, module.dropout)
+    if module.is_quantised:
+        warnings.warn(f"from_torch: the module {DEQUANTISED}", stacklevel=2)
+    return layer
 
 
 def _from_entries(

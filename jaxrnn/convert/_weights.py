@@ -9,6 +9,7 @@ import numpy as np
 from jaxrnn._layers import checks
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.weighted import CellLayer
+from jaxrnn.convert._messages import failing_as
 
 GATE_COUNTS: dict[type[CellLayer], int] = {LSTM: 4, GRU: 3, SimpleRNN: 1}
 
@@ -47,19 +48,22 @@ def reorder_gates(array: Any, source: str, target: str) -> Any:
 def as_weight(owner: str, name: str, value: Any) -> np.ndarray:
     """A copy of `value` in NumPy, in at least float32.
 
-    Half types are widened because most sources have two biases, whose sum would round in them.
+    Narrower types are widened because most sources have two biases, whose sum would round in them.
     """
     if hasattr(value, "detach"):
         if not value.is_floating_point():
             raise TypeError(f"{owner}: {name} must hold floats, got {value.dtype}.")
-        tensor = value.detach().cpu()
-        value = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
+        with failing_as(f"{owner}: cannot read the values of {name}"):
+            tensor = value.detach().cpu().to_dense()
+            value = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
     array = np.asarray(value)
+    if array.itemsize < 4 and jnp.issubdtype(array.dtype, jnp.floating):
+        array = array.astype(np.float32)
     checks.check_float(owner, name, array.dtype)
-    return array.astype(np.float32 if array.itemsize < 4 else array.dtype, order="C")
+    return array.copy(order="C")
 
 
-def check_shape(owner: str, name: str, array: np.ndarray, expected: tuple[int, ...]) -> None:
+def check_shape(owner: str, name: str, array: Any, expected: tuple[int, ...]) -> None:
     if array.shape != expected:
         raise ValueError(f"{owner}: {name} must have shape {expected}, got {array.shape}.")
 

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from support import random_like
 
@@ -33,9 +34,26 @@ def make_graph(nodes, stored=None, inputs=("X",)):
     return helper.make_graph(nodes, "graph", list(map(declared, inputs)), outputs, tensors)
 
 
-def make_model(*arguments, **options):
-    opsets = [helper.make_opsetid("", 17)]
-    return helper.make_model(make_graph(*arguments, **options), opset_imports=opsets, ir_version=8)
+def make_model(*arguments, opset=17, functions=(), **options):
+    graph = make_graph(*arguments, **options)
+    return helper.make_model(graph, opset_imports=opsets(opset), functions=functions, ir_version=10)
+
+
+def opsets(version):
+    versions = {"": version, "local": 1, "com.microsoft": 1}
+    return [helper.make_opsetid(*entry) for entry in versions.items()]
+
+
+def run_in_runtime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    providers = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    return session.run(None, inputs)
+
+
+def random_x(shape=(T, N, C)):
+    return random_like(np.zeros(shape, np.float32), seed=1)
 
 
 def run_as_node(layer, inputs, layout=0):

@@ -1,49 +1,15 @@
 """Converted layers against Keras 3 on its JAX backend."""
 
-import os
-
-os.environ["KERAS_BACKEND"] = "jax"
+import functools
 
 import jax
-import keras
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from keras import layers
-from support import assert_close, random_inputs, random_like
+from keras_support import C, K, N, T, assert_agrees, built, keras, layers, make, wrap
+from support import assert_close, assert_equal, random_like
 
 from jaxrnn.convert import from_keras
-
-N, T, C, K = 2, 5, 3, 6
-ZEROS = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}
-
-
-def make(cls, units=K, **options):
-    return cls(units, return_sequences=True, return_state=True, **ZEROS, **options)
-
-
-def built(layer):
-    layer.build((N, T, C))
-    layer.set_weights(random_like(layer.get_weights(), scale=lambda shape: 0.4))
-    return layer
-
-
-def as_states(carry):
-    """Keras keeps one flat list, with an LSTM's h before its c."""
-    if not isinstance(carry, tuple):
-        return [carry]
-    return [*carry[0][::-1], *carry[1][::-1]] if isinstance(carry[0], tuple) else [*carry[::-1]]
-
-
-def assert_agrees(source, backwards=False, mask=None):
-    layer = from_keras(built(source))
-    x, carry, _ = random_inputs(layer, (N,), T)
-    final, y = layer(x, carry, mask=mask, implementation="ffi")
-    is_pair_of_h = isinstance(source, layers.Bidirectional) and not isinstance(carry[0], tuple)
-    states = list if is_pair_of_h else as_states
-    with jax.numpy_rank_promotion("allow"):
-        expected_y, *expected_states = source(x, initial_state=states(carry), mask=mask)
-    assert_close(states(final), expected_states)
-    assert_close(y[:, ::-1] if backwards else y, expected_y)
 
 
 @pytest.mark.parametrize(
@@ -58,17 +24,68 @@ def assert_agrees(source, backwards=False, mask=None):
         (layers.SimpleRNN, {"go_backwards": True}),
         *(
             (layers.SimpleRNN, {"activation": activation})
-            for activation in ("sigmoid", "relu", "leaky_relu", None, layers.LeakyReLU(0.1))
+            for activation in (
+                *("sigmoid", "relu", "leaky_relu", None, keras.ops.leaky_relu, jax.nn.leaky_relu),
+                *(
+                    layers.LeakyReLU(0.1),
+                    layers.ReLU(negative_slope=0.3),
+                    layers.Activation("relu"),
+                ),
+                functools.partial(keras.activations.relu, negative_slope=0.4),
+            )
         ),
+        (layers.LSTM, {"activation": jnp.tanh, "recurrent_activation": keras.ops.sigmoid}),
     ],
 )
 def test_layer_agrees(cls, options):
     assert_agrees(make(cls, **options), options.get("go_backwards", False))
 
 
-@pytest.mark.parametrize(("cls", "merge"), [(layers.LSTM, "concat"), (layers.GRU, "sum")])
+@pytest.mark.parametrize(
+    ("cls", "merge"), [(layers.LSTM, "concat"), (layers.GRU, "sum"), (layers.GRU, None)]
+)
 def test_bidirectional_agrees(cls, merge):
     assert_agrees(layers.Bidirectional(make(cls), merge))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda: layers.LSTMCell(K),
+        lambda: layers.GRUCell(K, reset_after=False),
+        lambda: layers.SimpleRNNCell(K, "relu"),
+        lambda: [layers.LSTMCell(4), layers.GRUCell(K), layers.SimpleRNNCell(7)],
+    ],
+)
+def test_rnn_around_keras_own_cells_agrees(cell, backwards):
+    assert_agrees(wrap(cell(), go_backwards=backwards), backwards)
+
+
+def test_bidirectional_around_stacked_cells_agrees():
+    assert_agrees(layers.Bidirectional(wrap([layers.GRUCell(4), layers.LSTMCell(K)])))
+
+
+def test_cell_alone_converts_like_its_layer():
+    source = built(make(layers.GRU))
+    assert_equal(from_keras(source.cell), from_keras(source))
+
+
+def test_time_distributed_agrees():
+    x = random_like(np.zeros((N, 4, T, C), np.float32))
+    source = built(layers.TimeDistributed(layers.GRU(K, return_sequences=True)), x.shape)
+    with jax.numpy_rank_promotion("allow"):
+        expected = source(x)
+    assert_close(from_keras(source)(x)[1], expected)
+
+
+def test_state_of_a_stateful_layer_gives_a_warning_unless_it_is_zero():
+    source = built(make(layers.LSTM, stateful=True))
+    fresh = from_keras(source)
+    with jax.numpy_rank_promotion("allow"):
+        source(np.ones((N, T, C), np.float32))
+    with pytest.warns(UserWarning, match="state is not zero.*pass it in carry"):
+        assert_equal(from_keras(source), fresh)
 
 
 def test_bidirectional_that_goes_backwards_agrees():
@@ -83,6 +100,10 @@ def test_bidirectional_with_its_own_backward_layer_agrees_under_a_mask():
     assert_agrees(layers.Bidirectional(make(layers.GRU), backward_layer=backward), mask=mask)
 
 
+def tanh(x):
+    return 2 * jnp.tanh(x)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -93,6 +114,8 @@ def test_bidirectional_with_its_own_backward_layer_agrees_under_a_mask():
             "recurrent_activation .* sigmoid, got hard_sigmoid",
         ),
         (lambda: built(make(layers.SimpleRNN, activation="gelu")), "got gelu"),
+        (lambda: built(make(layers.SimpleRNN, activation=layers.ReLU(6))), "got keras.ReLU"),
+        (lambda: built(make(layers.LSTM, activation=tanh)), "activation must be tanh"),
         (lambda: built(layers.Bidirectional(make(layers.GRU), "ave")), "merge_mode .* got 'ave'"),
     ],
 )
@@ -109,3 +132,21 @@ def test_models_and_subclasses_are_refused():
         from_keras(built(make(LSTM)))
     with pytest.raises(TypeError, match=r"got keras\.Sequential\. Pass its recurrent layers"):
         from_keras(keras.Sequential([layers.GRU(K)]))
+
+
+def test_cell_of_the_users_is_refused():
+    class LSTMCell(layers.LSTMCell):
+        pass
+
+    for cell in (LSTMCell(K), [layers.GRUCell(K), LSTMCell(K)]):
+        with pytest.raises(TypeError, match=r"no subclass, got .*LSTMCell"):
+            from_keras(built(wrap(cell)))
+
+
+@pytest.mark.parametrize("method", ["call", "get_initial_state"])
+@pytest.mark.parametrize("part", [lambda layer: layer, lambda layer: layer.cell])
+def test_patched_method_is_refused(part, method):
+    source = built(make(layers.GRU))
+    setattr(part(source), method, lambda *arguments, **options: None)
+    with pytest.raises(ValueError, match=f"has its own '{method}'"):
+        from_keras(source)

@@ -10,6 +10,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx_support import C, K, make_graph, make_model, make_node, random_weights
 from support import assert_equal
+from torch_support import export
 
 from jaxrnn.convert import from_onnx, from_torch
 
@@ -107,19 +108,15 @@ def test_pytorchs_export_gives_the_same_layers_as_its_module(tmp_path, cls, fold
     assert_equal(tuple(from_onnx(path).values()), from_torch(module).layers)
 
 
-def test_stored_initial_state_gives_a_warning_unless_it_is_zero():
-    nodes = [
-        helper.make_node("Expand", ["learned", "shape"], ["initial_h"]),
-        make_node("GRU", [*WEIGHTS, "initial_h"]),
-    ]
-
-    def convert(value):
-        stored = WEIGHTS | {"learned": np.full((1, 1, K), value, np.float32)}
-        return from_onnx(make_model(nodes, stored, ("X", "shape")))["Y"]
-
-    with pytest.warns(UserWarning, match="stored initial_h .* pass it in carry"):
-        layer = convert(0.5)
-    assert_equal(layer, convert(0))
+@pytest.mark.parametrize("with_shapes", [True, False])
+@pytest.mark.parametrize("dynamic_shapes", [None, ({1: "batch"},)])
+def test_pytorchs_invalid_export_of_a_projection_is_refused(dynamic_shapes, with_shapes):
+    module = torch.nn.LSTM(C, K, proj_size=2)
+    model = export(module, torch.zeros(4, 2, C), dynamo=True, dynamic_shapes=dynamic_shapes)
+    if not with_shapes:
+        del model.graph.value_info[:]
+    with pytest.raises(ValueError, match=r"initial_c has 5 units, but hidden_size is 2.*proj_size"):
+        from_onnx(model)
 
 
 def test_initial_state_may_come_from_a_deep_network():
@@ -129,9 +126,10 @@ def test_initial_state_may_come_from_a_deep_network():
     assert_equal(from_onnx(model)["Y"], plain_layer())
 
 
-def test_alphas_are_listed_only_for_the_activations_that_take_one():
+@pytest.mark.parametrize("alphas", [[0.25], [0.25, 0.5]])
+def test_alphas_go_in_order_to_the_activations_that_take_one(alphas):
     weights = random_weights("RNN", directions=2)
-    attributes = {"activations": ["Tanh", "LeakyRelu"], "activation_alpha": [0.25]}
+    attributes = {"activations": ["Tanh", "LeakyRelu"], "activation_alpha": alphas}
     node = make_node("RNN", weights, direction="bidirectional", **attributes)
     layer = from_onnx(make_model([node], weights))["Y"]
     assert (layer.forward.activation, layer.backward.negative_slope) == ("tanh", 0.25)
@@ -141,10 +139,16 @@ def test_alphas_are_listed_only_for_the_activations_that_take_one():
     ("operator", "attributes", "message"),
     [
         ("GRU", {"clip": 3.0, "name": "encoder"}, "GRU node 'encoder' has clip=3.0"),
-        ("LSTM", {"input_forget": 1}, "input_forget=1"),
+        ("LSTM", {"input_forget": 1, "activations": ["Relu"] * 3}, "input_forget=1 needs Sigmoid"),
+        ("LSTM", {"input_forget": 2}, "input_forget must be 0 or 1"),
+        ("LSTM", {"layout": 2}, "layout must be 0 or 1"),
+        ("LSTM", {"linear_before_reset": 1}, "not valid ONNX: .*linear_before_reset"),
+        ("GRU", {"linear_before_reset": 1.0}, "not valid ONNX: .*linear_before_reset"),
+        ("GRU", {"direction": 1}, "not valid ONNX: .*direction"),
+        ("GRU", {"activations": ["Sigmoid"]}, "activations must list 2"),
         ("GRU", {"activations": ["HardSigmoid", "Tanh"]}, "got .*HardSigmoid"),
         ("RNN", {"activations": ["Elu"]}, "got Elu"),
-        ("RNN", {"activations": ["Affine"], "activation_alpha": [2.0]}, "got Affine"),
+        ("GRU", {"activations": ["Sigmoid", "Affine"], "activation_alpha": [2.0]}, "got Affine"),
         ("GRU", {"direction": "sideways"}, "direction .* got 'sideways'"),
         ("GRU", {"direction": "bidirectional"}, r"W must have shape \(2, 15, 3\)"),
         ("LSTM", {"domain": "com.example"}, "'com.example' is not a standard operator"),
@@ -175,3 +179,23 @@ def test_what_is_no_model_is_refused(tmp_path):
         from_onnx(tmp_path / "model.onnx")
     with pytest.raises(TypeError, match="a path or a ModelProto, got dict"):
         from_onnx({})
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.textproto", "model.pb"])
+def test_file_of_another_format_is_named(tmp_path, name):
+    (tmp_path / name).write_text('{"hidden_size": 5}')
+    with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+        from_onnx(tmp_path / name)
+
+
+def test_tensor_with_too_few_bytes_is_named():
+    model = make_model([NODE], WEIGHTS)
+    (tensor,) = (tensor for tensor in model.graph.initializer if tensor.name == "R")
+    tensor.raw_data = tensor.raw_data[:-4]
+    with pytest.raises(ValueError, match="cannot read the tensor 'R'"):
+        from_onnx(model)
+
+
+def test_weight_that_is_made_from_itself_is_refused():
+    with pytest.raises(ValueError, match="'W' is made from itself"):
+        from_onnx(make_model([helper.make_node("Relu", ["W"], ["W"]), NODE], WEIGHTS))

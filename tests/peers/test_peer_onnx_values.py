@@ -3,11 +3,21 @@
 import warnings
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from onnx_support import ROLES, C, K, N, T, make_model, make_node, random_weights, run_as_node
+from onnx_support import (
+    ROLES,
+    C,
+    K,
+    N,
+    T,
+    make_model,
+    make_node,
+    random_weights,
+    run_as_node,
+    run_in_runtime,
+)
 from support import assert_close, random_like
 
 from jaxrnn.convert import from_onnx
@@ -24,10 +34,7 @@ def assert_agrees_with_runtime(operator, roles, direction, **attributes):
     node = make_node(operator, weights | inputs, outputs, direction=direction, **attributes)
     model = make_model([node], weights, inputs)
 
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
-    assert_close(run_as_node(from_onnx(model)["Y"], inputs), session.run(None, inputs))
+    assert_close(run_as_node(from_onnx(model)["Y"], inputs), run_in_runtime(model, inputs))
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
@@ -36,6 +43,8 @@ def assert_agrees_with_runtime(operator, roles, direction, **attributes):
     [
         ("LSTM", "WRB", {}),
         ("LSTM", "WRBP", {}),
+        ("LSTM", "WRBP", {"input_forget": 1}),
+        ("LSTM", "WRB", {"clip": float(np.finfo(np.float32).max)}),
         ("GRU", "WRB", {}),
         ("GRU", "WRB", {"linear_before_reset": 1}),
         ("RNN", "WRB", {}),
@@ -54,6 +63,11 @@ def test_without_bias(operator, roles):
     "attributes",
     [
         {"activations": ["Relu", "Sigmoid"]},
+        {
+            "activations": ["Affine"] * 2,
+            "activation_alpha": [0.5, -1.25],
+            "activation_beta": [0.3, 1.0],
+        },
         {
             "activations": ["Affine", "LeakyRelu"],
             "activation_alpha": [1.0, 0.25],

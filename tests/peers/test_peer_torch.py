@@ -1,6 +1,7 @@
 """Values and gradients against PyTorch, and its modules and files through the converters."""
 
 import argparse
+import re
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import safetensors.torch
 import torch
 from support import assert_close, assert_equal, random_inputs, random_layer, values_and_gradients
 from torch import nn
-from torch.nn.utils import prune, rnn
+from torch.nn.utils import rnn
 
 import jaxrnn
 from jaxrnn.convert import from_torch, to_torch
@@ -190,12 +191,28 @@ def test_file_that_is_no_checkpoint_is_refused(tmp_path, contents):
         from_torch(tmp_path / "model.pt")
 
 
-def test_truncated_checkpoint_is_refused(tmp_path):
-    path = tmp_path / "model.pt"
-    torch.save(make_module("lstm", num_layers=8).state_dict(), path)
-    path.write_bytes(path.read_bytes()[:5000])
-    with pytest.raises(ValueError, match=r"cannot load .*model\.pt"):
-        from_torch(path)
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_checkpoint_cut_anywhere_is_refused(tmp_path, is_zip):
+    path, state = tmp_path / "model.pt", make_module("lstm", num_layers=8).state_dict()
+    torch.save(state, path, _use_new_zipfile_serialization=is_zip)
+    whole = path.read_bytes()
+    for size in (*range(1, 200), 5000):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=re.escape(f"cannot load {path}")):
+            from_torch(path)
+
+
+@pytest.mark.parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+@pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
+def test_float8_weights_load(tmp_path, name, dtype):
+    module, path = make_module("gru"), tmp_path / name
+    state = {
+        key: w.to(getattr(torch, f"float8_{dtype}")) if "weight" in key else w
+        for key, w in module.state_dict().items()
+    }
+    (torch.save if name.endswith("pt") else safetensors.torch.save_file)(state, path)
+    module.load_state_dict({key: w.float() for key, w in state.items()})
+    assert_same_values(from_torch(path), module)
 
 
 class Residual(nn.GRUCell):
@@ -210,12 +227,6 @@ class Residual(nn.GRUCell):
         (lambda: nn.Linear(C, K), {}, "no recurrent layer.*'weight', 'bias'"),
         (lambda: Residual(C, K), {}, "Residual has a forward of its own"),
         (lambda: make_module("rnn_relu"), {"activation": "tanh"}, "the module has 'relu'"),
-        (lambda: prune.identity(make_module("gru"), "weight_hh_l0"), {}, "'weight_hh_l0_orig'"),
-        (
-            lambda: nn.utils.parametrizations.weight_norm(make_module("gru"), "weight_hh_l0"),
-            {},
-            "'parametrizations.weight_hh_l0.original0'",
-        ),
     ],
 )
 def test_module_that_cannot_be_converted_is_refused(make, options, message):
