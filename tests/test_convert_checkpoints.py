@@ -142,7 +142,7 @@ def test_one_bidirectional_level_is_no_stack():
             (prefixed("rnn.module.", GRU) | {key: np.ones(1)}, {"prefix": "module."}, f"is '{key}'")
             for key in (
                 *("rnn.weight_hh_l0_raw", "rnn.weight_hh_l0", "rnn_weight_ih_l0_mask"),
-                "rnn.lora_A.default.weight",
+                *("rnn.lora_A.default.weight", "rnn.ln_hh.weight", "peephole_f"),
             )
         ),
         (state_dict(1), {}, "Pass activation='tanh' or activation='relu'"),

@@ -13,7 +13,7 @@ from jaxrnn._layers.weighted import CellLayer
 from jaxrnn.convert._activations import activation_options
 from jaxrnn.convert._keras_activations import read_activation
 from jaxrnn.convert._messages import listing, type_name
-from jaxrnn.convert._overrides import overridden_methods
+from jaxrnn.convert._overrides import forward_hooks, overridden_methods, refuse_hooks
 from jaxrnn.convert._weights import as_weight, make_layer, reorder_gates
 
 _CELLS: dict[str, type[CellLayer]] = {"LSTMCell": LSTM, "GRUCell": GRU, "SimpleRNNCell": SimpleRNN}
@@ -72,6 +72,8 @@ def _class_name(keras: Any, layer: Any, expected: tuple[str, ...]) -> str:
         raise ValueError(
             f"from_keras: {layer.name!r} has its own {listing(methods)}, which may do anything."
         )
+    if keras.config.backend() == "torch":
+        refuse_hooks(f"from_keras: {layer.name!r}", forward_hooks(layer))
     return name
 
 

@@ -62,7 +62,11 @@ def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
             warnings.warn(f"{owner} {note}", stacklevel=2)
     if not layers:
         operators = dict.fromkeys(node.op_type for node, _, _ in steps)
-        raise ValueError(f"from_onnx: found no LSTM, GRU or RNN node, only {listing(operators)}.")
+        raise ValueError(
+            f"from_onnx: found no LSTM, GRU or RNN node, only {listing(operators)}. If an exporter "
+            "has written a layer out step by step, as PyTorch's does for nn.RNN and for cells, "
+            "convert from the framework itself."
+        )
     return layers
 
 

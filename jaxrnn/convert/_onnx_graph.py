@@ -6,6 +6,8 @@ import graphlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from jaxrnn.convert._onnx_model import initializers, subgraphs
 
 
@@ -90,6 +92,8 @@ def _link(graph: Any, stored: dict[str, Any], outer: Scope, steps: list[Step]) -
         for output in filter(None, outputs):
             output.inputs = inputs
         steps.append((node, inputs, outputs))
+        if operator_of(node) == "Shape" and inputs and inputs[0] and outputs and outputs[0]:
+            _store_fixed_sizes(outputs[0], inputs[0])
         for body in subgraphs(node):
             inner = _link(body, initializers(body), scope, steps)
             # From the end, since the first inputs of a loop and of its body mean other things.
@@ -102,6 +106,16 @@ def _link(graph: Any, stored: dict[str, Any], outer: Scope, steps: list[Step]) -
                     if given:
                         given.alternatives.append(inner.get(result.name, Value(result.name)))
     return scope
+
+
+def _store_fixed_sizes(sizes: Value, measured: Value) -> None:
+    """Makes a constant of sizes that no run can change. Exporters slice weights by them."""
+    from onnx.numpy_helper import from_array
+
+    bounds = {attribute.name: attribute.i for attribute in sizes.node.attribute}
+    axes = (measured.shape or ())[bounds.get("start") : bounds.get("end")]
+    if axes and None not in axes:
+        sizes.tensor, sizes.node, sizes.inputs = from_array(np.array(axes, np.int64)), None, []
 
 
 def _carried(node: Any, body: Any) -> Iterable[tuple[Any, Any]]:

@@ -1,6 +1,6 @@
 """Loads an ONNX model, and makes it one graph: functions inlined, shapes inferred."""
 
-import graphlib
+import copy
 import math
 import os
 from collections.abc import Iterator
@@ -91,36 +91,40 @@ def _outline(onnx: Any, model: Any) -> Any:
 
 
 def _inline(onnx: Any, model: Any) -> Any:
-    """Inlines callers before the functions that they call.
+    """Inlines the functions, with the defaults of their attributes, which ONNX's inliner ignores.
 
-    ONNX's inliner ignores the defaults of a function's attributes, so they are written into each
-    call. Which ones a call lacks is known only when the function around it has been inlined.
+    So the defaults are written into each call. Which ones a call lacks depends on what the function
+    around it was given, and a function gets an overload for each such set of attributes.
     """
     from onnx.inliner import inline_local_functions
 
-    def callee(node: Any) -> tuple[str, str, str]:
-        return node.domain, node.op_type, node.overload
-
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    order: graphlib.TopologicalSorter[tuple[str, str, str]] = graphlib.TopologicalSorter()
-    for key, function in functions.items():
-        order.add(key)
-        for called in functions.keys() & map(callee, _nodes(function)):
-            order.add(called, key)
-    order.prepare()
-    while ready := {key: functions[key] for key in order.get_ready()}:
-        for node in _nodes(model.graph):
-            if callee(node) in ready:
-                given = {attribute.name for attribute in node.attribute}
-                defaults = ready[callee(node)].attribute_proto
-                node.attribute.extend(each for each in defaults if each.name not in given)
-        model = inline_local_functions(
-            onnx.helper.make_model(
-                model.graph, opset_imports=model.opset_import, functions=ready.values()
-            )
+    overloads: dict[tuple[Any, ...], Any] = {}
+
+    def complete_calls(body: Any, known: set[str], callers: tuple[Any, ...]) -> None:
+        for node in _nodes(body):
+            key = node.domain, node.op_type, node.overload
+            if key in callers:
+                raise ValueError(f"the function {node.op_type!r} is in a cycle of calls")
+            if key not in functions:
+                continue
+            for each in [a for a in node.attribute if a.ref_attr_name not in ("", *known)]:
+                node.attribute.remove(each)
+            given = {each.name for each in node.attribute}
+            node.attribute.extend(a for a in functions[key].attribute_proto if a.name not in given)
+            given = {each.name for each in node.attribute}
+            node.overload += repr(sorted(given))
+            if (key, node.overload) not in overloads:
+                overload = overloads[key, node.overload] = copy.deepcopy(functions[key])
+                overload.overload = node.overload
+                complete_calls(overload, given, (*callers, key))
+
+    complete_calls(model.graph, set(), ())
+    return inline_local_functions(
+        onnx.helper.make_model(
+            model.graph, opset_imports=model.opset_import, functions=overloads.values()
         )
-        order.done(*ready)
-    return model
+    )
 
 
 def _with_shapes(onnx: Any, model: Any) -> Any:

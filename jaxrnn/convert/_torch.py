@@ -24,7 +24,7 @@ def from_torch(source: Any, *, prefix: str = "", activation: str | None = None) 
         source: An `nn.LSTM`, `nn.GRU`, `nn.RNN`, one of their cells, or a model that holds one; a
             state dict, or a checkpoint around one; or the path of a `.safetensors`, `.npz` or
             `.pt` file. Only `.pt` needs PyTorch, and it is loaded as weights only. A module may be
-            pruned, reparametrised, in TorchScript or, with a warning, dynamically quantised.
+            pruned, reparametrised, compiled, exported or, with a warning, dynamically quantised.
         prefix: What the layer's keys start with, dot included, like `"encoder.rnn."`. It is
             needed only where there are several layers to choose from.
         activation: `"tanh"` or `"relu"`, for the state dict of a plain RNN, which does not say.
@@ -42,6 +42,8 @@ def from_torch(source: Any, *, prefix: str = "", activation: str | None = None) 
         raise TypeError(f"from_torch: prefix must be a string, got {prefix!r}.")
     # Whoever holds a module has imported PyTorch already.
     torch = sys.modules.get("torch")
+    if torch is not None and type(source) is torch.nn.ParameterDict:
+        source = source.state_dict()
     if torch is None or not isinstance(source, torch.nn.Module):
         return _from_entries(read_entries(source, WEIGHT_KEY.fullmatch), prefix, activation)
 

@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 
 from jaxrnn.convert._checkpoints import Entries
 from jaxrnn.convert._messages import listing, type_name
-from jaxrnn.convert._overrides import overridden_methods
+from jaxrnn.convert._overrides import forward_hooks, overridden_methods, refuse_hooks
+from jaxrnn.convert._torch_compiled import (
+    exported_operator,
+    is_own_script,
+    is_quantised_script,
+    traced_nonlinearity,
+)
 from jaxrnn.convert._torch_names import (
     COPIES,
     MENTIONS_WEIGHT,
@@ -13,7 +19,6 @@ from jaxrnn.convert._torch_names import (
     choose_prefix,
     refuse_copies_above,
 )
-from jaxrnn.convert._torch_script import is_own_script, traced_nonlinearity
 
 _CLASSES = ("LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell")
 _CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -48,6 +53,7 @@ def read_module(torch: Any, model: Any, prefix: str) -> Module:
     keys = [name + key for name, module in modules.items() for key in _own_tensors(module)]
     found = [name for name in modules if bases[name] or is_own_script(torch, modules[name])]
     if prefix or not found:
+        found += [name for name in modules if is_quantised_script(torch, modules[name])]
         # A module of another class with the usual names may be meant, and is refused by name.
         found += [match["prefix"] for key in keys if (match := WEIGHT_KEY.fullmatch(key))]
     prefix = choose_prefix(dict.fromkeys(found), prefix, keys)
@@ -55,6 +61,14 @@ def read_module(torch: Any, model: Any, prefix: str) -> Module:
     base = bases.get(prefix)
     refuse_copies_above(keys, prefix)
 
+    if is_quantised_script(torch, module):
+        raise ValueError(
+            f"from_torch: the quantised {module.original_name} is in TorchScript, which hides its "
+            "weights. Pass the module that it was compiled from."
+        )
+    if not base and (operator := exported_operator(torch, model, prefix)):
+        weights = dict(module.named_parameters(recurse=False))
+        return Module(weights, _NONLINEARITIES.get(operator.removesuffix("_cell").upper()), 0.0)
     is_script = isinstance(module, torch.jit.ScriptModule)
     if not (base or is_own_script(torch, module)):
         name = module.original_name if is_script else type_name(module)
@@ -67,7 +81,7 @@ def read_module(torch: Any, model: Any, prefix: str) -> Module:
             f"from_torch: {type_name(module)} has a {' and a '.join(methods)} of its own, which "
             f"may compute anything. {_VOUCH}"
         )
-    _refuse_hooks(torch, module)
+    _refuse_hooks(module)
 
     # `forward` reads the mode, which the constructor derives from `nonlinearity`.
     nonlinearity = _NONLINEARITIES.get(getattr(module, "mode", ""))
@@ -94,26 +108,17 @@ def _own_tensors(module: Any) -> list[str]:
     return [name for name, _ in tensors]
 
 
-def _refuse_hooks(torch: Any, module: Any) -> None:
+def _refuse_hooks(module: Any) -> None:
     """Refuses all hooks but those with which PyTorch itself recomputes a weight."""
     from torch.nn.utils.prune import BasePruningMethod
     from torch.nn.utils.spectral_norm import SpectralNorm
     from torch.nn.utils.weight_norm import WeightNorm
 
     known = [cls.__call__ for cls in (BasePruningMethod, SpectralNorm, WeightNorm)]
-    everywhere = torch.nn.modules.module
-    hooks = [
-        *(hook for hook in module._forward_pre_hooks.values() if type(hook).__call__ not in known),
-        *module._forward_hooks.values(),
-        *everywhere._global_forward_pre_hooks.values(),
-        *everywhere._global_forward_hooks.values(),
-    ]
-    if hooks:
-        names = (getattr(hook, "__name__", type_name(hook)) for hook in hooks)
-        raise ValueError(
-            f"from_torch: {type_name(module)} runs the forward hook {listing(names)}, which may "
-            "change its inputs, weights or outputs. If it only watches, remove it first."
-        )
+    before = module._forward_pre_hooks.values()
+    recomputing = [hook for hook in before if type(hook).__call__ in known]
+    hooks = [hook for hook in forward_hooks(module) if hook not in recomputing]
+    refuse_hooks(f"from_torch: {type_name(module)}", hooks)
 
 
 def _refuse_copies(module: Any) -> None:

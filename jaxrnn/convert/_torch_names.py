@@ -17,13 +17,14 @@ WEIGHT_KEY = re.compile(
 _PACKED_KEY = re.compile(
     r"(?P<prefix>(.*\.)?)(_all_weight_values\.0\.param|_packed_weight_(ih|hh))"
 )
-# What pruning, weight norm, weight dropout and adapters call their versions of a weight.
+# What pruning, weight norm, weight dropout and adapters call their versions of a weight, and what
+# cells of other designs call the parts that act on one, like `ln_hh.weight`.
 MENTIONS_WEIGHT = re.compile(
-    r"(parametrizations\.)?([^.]*_)?(weight|bias|w|b)_(ih|hh|hr)(?![a-z])|lora_"
+    r"(parametrizations\.)?[^.]*(_ih|_hh|(weight|w)_hr)(?![a-z])|lora_|peephole"
 )
 COPIES = (
-    "which may take the place of a weight, as in weight dropout. Pass a state dict of only the "
-    "weights that the layer computes with, under PyTorch's names."
+    "which may replace a weight or act on its product, as in weight dropout. Pass a state dict of "
+    "only the weights that the layer computes with, under PyTorch's names."
 )
 # What a model's other parts are called, like `embedding.weight`, `fc2.bias` and `w_out`.
 _OTHER_PART = re.compile(

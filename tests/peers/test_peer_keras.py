@@ -1,6 +1,9 @@
 """Converted layers against Keras 3 on its JAX backend."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -150,3 +153,20 @@ def test_patched_method_is_refused(part, method):
     setattr(part(source), method, lambda *arguments, **options: None)
     with pytest.raises(ValueError, match=f"has its own '{method}'"):
         from_keras(source)
+
+
+def test_layer_on_pytorchs_backend_agrees_and_its_hook_is_refused():
+    script = f"""
+import keras, numpy as np, pytest, jaxrnn
+rng, source = np.random.default_rng(0), keras.layers.LSTM({K}, return_sequences=True)
+x = rng.normal(size={N, T, C}).astype(np.float32)
+source.build(x.shape)
+source.set_weights([0.4 * rng.normal(size=weight.shape) for weight in source.get_weights()])
+y, expected = jaxrnn.convert.from_keras(source)(x)[1], source(x).detach().numpy()
+assert np.linalg.norm(y - expected) <= 1e-5 * np.linalg.norm(expected)
+source.register_forward_hook(lambda module, inputs, output: 2 * output)
+with pytest.raises(ValueError, match="runs the forward hook"):
+    jaxrnn.convert.from_keras(source)
+"""
+    environment = os.environ | {"KERAS_BACKEND": "torch"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

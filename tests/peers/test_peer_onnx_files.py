@@ -108,6 +108,13 @@ def test_pytorchs_export_gives_the_same_layers_as_its_module(tmp_path, cls, fold
     assert_equal(tuple(from_onnx(path).values()), from_torch(module).layers)
 
 
+def test_weights_that_are_sliced_by_the_size_of_a_state_convert():
+    module = torch.nn.GRU(C, K)
+    options = {"optimize": False, "dynamic_shapes": ({1: "batch"},)}
+    (layer,) = from_onnx(export(module, torch.zeros(4, 2, C), dynamo=True, **options)).values()
+    assert_equal(layer, from_torch(module))
+
+
 @pytest.mark.parametrize("with_shapes", [True, False])
 @pytest.mark.parametrize("dynamic_shapes", [None, ({1: "batch"},)])
 def test_pytorchs_invalid_export_of_a_projection_is_refused(dynamic_shapes, with_shapes):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import AttributeProto, helper, numpy_helper
+from onnx.inliner import inline_local_functions
 from onnx_support import (
     K,
     make_model,
@@ -15,6 +16,7 @@ from onnx_support import (
 )
 from support import assert_close
 
+import jaxrnn
 from jaxrnn.convert import from_onnx
 
 WEIGHTS = random_weights("LSTM")
@@ -77,6 +79,17 @@ def test_constants_in_a_function_are_computed_by_its_own_opset():
     stored, functions = WEIGHTS | {"W": WEIGHTS["W"][0]}, [function("Layer", nodes, 11)]
     model = make_model([call("Layer")], stored, opset=18, functions=functions)
     assert_agrees(model, make_model([NODE], WEIGHTS))
+
+
+def test_each_call_of_a_function_has_its_own_attributes_and_the_inliners_name():
+    inner = make_node("LSTM", WEIGHTS, name="lstm")
+    functions = [function("Inner", [inner], default="reverse"), function("Outer", [call("Inner")])]
+    calls = [call("Outer"), call("Outer", direction="forward")]
+    calls[0].output[0] = "first"
+    model = make_model(calls, WEIGHTS, functions=functions)
+    layers = from_onnx(model)
+    assert [type(layer) for layer in layers.values()] == [jaxrnn.Reversed, jaxrnn.LSTM]
+    assert list(layers) == [node.name for node in inline_local_functions(model).graph.node]
 
 
 def test_function_that_calls_itself_is_refused():

@@ -1,5 +1,6 @@
 """from_torch on live modules that are reparametrised, compiled, quantised or tampered with."""
 
+import functools
 import io
 import warnings
 
@@ -105,6 +106,32 @@ def test_torchscript_of_pytorchs_own_module_converts(cls, compile_):
     assert_close(*outputs(layer, module))
 
 
+def test_trace_over_packed_sequences_converts():
+    class Packed(nn.Sequential):
+        def forward(self, x, lengths):
+            return self[0](nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))[1]
+
+    module = make(nn.GRU)
+    traced = torch.jit.trace(Packed(module), (torch.ones(4, 2, C), torch.tensor([3, 4])))
+    assert_close(*outputs(from_torch(traced), module))
+
+
+def exported(module, *state):
+    with warnings.catch_warnings(action="ignore"):
+        return torch.export.export(module, (torch.ones(4, C), *state)).module()
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_export_of_pytorchs_own_module_converts(cls):
+    module = make(cls) if "Cell" in cls.__name__ else cls(C, K, 2, bidirectional=True)
+    assert_close(*outputs(from_torch(exported(nn.Sequential(module))), module))
+
+
+def test_parameter_dict_is_a_state_dict():
+    module = make(nn.GRU)
+    assert_close(*outputs(from_torch(nn.ParameterDict(module.named_parameters())), module))
+
+
 def quantised(module, dtype=torch.qint8):
     with warnings.catch_warnings(action="ignore"):
         return torch.ao.quantization.quantize_dynamic(nn.Sequential(module), {type(module)}, dtype)
@@ -176,6 +203,8 @@ def add_raw_weight(module):
         (NormCell, "NormCell is not just PyTorch's"),
         (lambda: nn.Sequential(NormCell()), "NormCell is not just PyTorch's"),
         (lambda: torch.jit.script(NormCell()), "NormCell is not just PyTorch's"),
+        (lambda: exported(NormCell(), torch.ones(4, K)), "is not just PyTorch's"),
+        (lambda: torch.jit.script(quantised(make(nn.LSTM))), "quantised LSTM is in TorchScript"),
         (lambda: trace(with_hook()), "GRU is not just PyTorch's"),
         (lambda: trace(with_hook(nn.GRUCell)), "GRUCell is not just PyTorch's"),
         (lambda: make(Called), "has a __call__ of its own"),
@@ -191,6 +220,13 @@ def add_raw_weight(module):
 def test_module_that_may_compute_something_else_is_refused(source, message):
     with pytest.raises(ValueError, match=message):
         from_torch(source())
+
+
+def test_patched_class_is_refused(monkeypatch):
+    forward = nn.GRU.forward
+    monkeypatch.setattr(nn.GRU, "forward", functools.wraps(forward)(lambda m, x: forward(m, 2 * x)))
+    with pytest.raises(ValueError, match="has a forward of its own"):
+        from_torch(make(nn.GRU))
 
 
 def test_hook_on_all_modules_is_refused():
