@@ -55,8 +55,9 @@ def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
         values = {role: value for role, value in pairs if value}
 
         attributes = read_attributes(owner, kind, node)
+        if attributes.hidden_size:
+            _check_states(owner, values, attributes.hidden_size)
         weights = read_weights(owner, kind, values, attributes, is_quantised)
-        _check_states(owner, values, weights["R"])
         layers[name] = _node_layer(kind, weights, attributes)
         for note in _notes(values, attributes, is_quantised):
             warnings.warn(f"{owner} {note}", stacklevel=2)
@@ -94,9 +95,8 @@ def _check_node(owner: str, node: Any) -> None:
         onnx.checker.check_node(standard, context)
 
 
-def _check_states(owner: str, values: dict[str, Value], recurrent_weight: np.ndarray) -> None:
-    """In PyTorch's export of a projection the weights fit each other, and only c gives it away."""
-    hidden_size = recurrent_weight.shape[-1]
+def _check_states(owner: str, values: dict[str, Value], hidden_size: int) -> None:
+    """In PyTorch's export of a projection the weights may fit each other, but c gives it away."""
     for role in (*_STATES, "Y_h", "Y_c"):
         shape = values[role].shape if role in values else None
         if shape and shape[-1] not in (None, hidden_size):

@@ -115,10 +115,12 @@ def test_weights_that_are_sliced_by_the_size_of_a_state_convert():
     assert_equal(layer, from_torch(module))
 
 
-@pytest.mark.parametrize("with_shapes", [True, False])
+@pytest.mark.parametrize(("with_shapes", "bidirectional"), [(True, True), (False, False)])
 @pytest.mark.parametrize("dynamic_shapes", [None, ({1: "batch"},)])
-def test_pytorchs_invalid_export_of_a_projection_is_refused(dynamic_shapes, with_shapes):
-    module = torch.nn.LSTM(C, K, proj_size=2)
+def test_pytorchs_invalid_export_of_a_projection_is_refused(
+    dynamic_shapes, with_shapes, bidirectional
+):
+    module = torch.nn.LSTM(C, K, proj_size=2, bidirectional=bidirectional)
     model = export(module, torch.zeros(4, 2, C), dynamo=True, dynamic_shapes=dynamic_shapes)
     if not with_shapes:
         del model.graph.value_info[:]

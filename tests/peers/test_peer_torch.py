@@ -215,6 +215,12 @@ def test_float8_weights_load(tmp_path, name, dtype):
     assert_same_values(from_torch(path), module)
 
 
+def test_sparse_weights_load(tmp_path):
+    module, path = make_module("gru"), tmp_path / "model.pt"
+    torch.save({key: w.to_sparse() for key, w in module.state_dict().items()}, path)
+    assert_same_values(from_torch(path), module)
+
+
 class Residual(nn.GRUCell):
     def forward(self, x, h):
         return h + super().forward(x, h)
