@@ -27,7 +27,7 @@ struct ExpParts {
 };
 
 // The scale is exactly zero for the lowest n, -127 or -1023. x must not go below that.
-template <class V>
+template <class V, bool kSplit = !V::kFused>
 JAXRNN_INLINE ExpParts<V> exp_parts(V x) {
   // Adding 1.5 * 2^(mantissa bits) rounds to a whole number and leaves it in the low bits. With the
   // exponent's bias added too, a shift turns those bits into 2^n.
@@ -35,9 +35,9 @@ JAXRNN_INLINE ExpParts<V> exp_parts(V x) {
   const V shifted = mul_add(x, V(1.4426950408889634074), rounder);
   const V n = shifted - rounder;
 
-  // Without a fused multiply-add, ln 2 is split so that the larger product is exact.
-  const V r = V::kFused ? mul_add(n, V(-0.69314718055994530942), x)
-                        : (x - n * V(0.693359375)) + n * V(2.1219444005469058277e-4);
+  // Split, ln 2 has more digits, and its larger product is exact without a fused multiply-add.
+  const V r = kSplit ? (x - n * V(0.693359375)) + n * V(2.1219444005469058277e-4)
+                     : mul_add(n, V(-0.69314718055994530942), x);
 
   // The Taylor series of E, whose terms shrink by r^2 / (2 pi)^2 < 0.0031.
   const V r2 = r * r;

@@ -65,7 +65,7 @@ template <class T>
 JAXRNN_INLINE Vec<T> exp(Vec<T> x) {
   using V = Vec<T>;
   const auto [scale, even, odd] =
-      exp_parts(clamp(x, V(sizeof(T) == 8 ? -709 : -88), V(sizeof(T) == 8 ? 710 : 89)));
+      exp_parts<V, true>(clamp(x, V(sizeof(T) == 8 ? -709 : -88), V(sizeof(T) == 8 ? 710 : 89)));
   // Just under the largest result the scale alone overflows, so its exponent is lowered by one.
   const auto lowered = bits(V(2)) - bits(V(1));
   const auto positive = x.v > 0;
@@ -77,7 +77,7 @@ JAXRNN_INLINE Vec<T> exp(Vec<T> x) {
 template <class T>
 JAXRNN_INLINE Vec<T> expm1(Vec<T> x) {
   using V = Vec<T>;
-  const auto [scale, even, odd] = exp_parts(clamp(x, V(-40), V(40)));
+  const auto [scale, even, odd] = exp_parts<V, true>(clamp(x, V(-40), V(40)));
   const V result = copy_sign(mul_add(scale - V(1), even, (scale + V(1)) * odd) / (even - odd), x);
   return any(x.v > 40) ? select(x.v > 40, exp(x), result) : result;
 }

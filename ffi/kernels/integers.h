@@ -28,6 +28,29 @@ JAXRNN_INLINE Vec<T> remainder(Vec<T> a, Vec<T> b) {
   return from_bits<T>(bits(a) - bits(quotient(a, b)) * bits(b));
 }
 
+// Division by zero sets every bit.
+template <class T>
+JAXRNN_INLINE Vec<T> unsigned_quotient(Vec<T> a, Vec<T> b) {
+  const Ints<T> zero = ints(b) == 0;
+  return select(zero, from_bits<T>(zero),
+                from_bits<T>(bits(a) / bits(from_bits<T>(ints(b) | zero))));
+}
+
+// Between a float32 and its bits as a signed integer, in lanes of either width.
+template <class T>
+JAXRNN_INLINE Vec<T> float32_bits(Vec<T> x) {
+  if constexpr (sizeof(T) == 4) return x;
+  const auto one = [](T a) { return Int<T>{__builtin_bit_cast(std::int32_t, float(a))}; };
+  return each_lane([&](T a) { return __builtin_bit_cast(T, one(a)); }, x.v);
+}
+
+template <class T>
+JAXRNN_INLINE Vec<T> from_float32_bits(Vec<T> x) {
+  if constexpr (sizeof(T) == 4) return x;
+  const auto low = [](T a) { return std::int32_t(__builtin_bit_cast(Int<T>, a)); };
+  return each_lane([&](T a) -> T { return __builtin_bit_cast(float, low(a)); }, x.v);
+}
+
 // A shift by the lane's width or more moves every bit out.
 template <class T, class Shift>
 JAXRNN_INLINE Vec<T> shifted(Vec<T> by, Shift shift, Vec<T> emptied = Vec<T>(0)) {

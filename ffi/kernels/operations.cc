@@ -133,6 +133,8 @@ struct Table {
         map<9>("to_float16", [](V x) { return rounded<DType::kF16>(x); }),
         map<9>("to_float32", [](V x) { return V(each_lane([](T a) { return float(a); }, x.v)); }),
         map<3>("to_int", [](V x) { return integers::from_float(x); }),
+        map("float32_bits", [](V x) { return integers::float32_bits(x); }),
+        map("from_float32_bits", [](V x) { return integers::from_float32_bits(x); }),
         map("from_int", [](V x) { return V(__builtin_convertvector(ints(x), Native)); }),
         map<9>("from_unsigned", [](V x) { return V(__builtin_convertvector(bits(x), Native)); }),
 
@@ -147,6 +149,7 @@ struct Table {
         map("int_mul", [](V a, V b) { return of(bits(a) * bits(b)); }),
         map<80>("int_div", [](V a, V b) { return integers::quotient(a, b); }),
         map<80>("int_rem", [](V a, V b) { return integers::remainder(a, b); }),
+        map<80>("unsigned_div", [](V a, V b) { return integers::unsigned_quotient(a, b); }),
         map("int_neg", [](V x) { return of(-bits(x)); }),
         map("int_abs", [](V x) { return select(ints(x) < 0, of(-bits(x)), x); }),
         map("int_sign", [](V x) { return of((ints(x) < 0) - (ints(x) > 0)); }),

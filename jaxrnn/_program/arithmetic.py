@@ -50,7 +50,8 @@ def is_pointwise(op: Op) -> bool:
     if op.name == "convert_element_type":
         return not (is_float(source) and result.kind == "u" and result.itemsize >= 4)
     if op.name == "bitcast_convert_type":
-        return source.itemsize == result.itemsize and not (is_float(source) or is_float(result))
+        has_halves = any(is_float(dtype) and dtype.itemsize < 4 for dtype in (source, result))
+        return source.itemsize == result.itemsize and not has_halves
     if op.name == "reduce_precision":
         info = jnp.finfo(source)
         return op.params["exponent_bits"] >= info.nexp and op.params["mantissa_bits"] >= info.nmant
@@ -59,9 +60,7 @@ def is_pointwise(op: Op) -> bool:
     name = _MIRRORED.get(op.name, op.name)
     if is_float(op.inputs[0].dtype):
         return name in CYCLES
-    if source.kind == "u" and name in ("div", "rem", "abs", "sign", "shift_right_arithmetic"):
-        return name in ("div", "rem") and source.itemsize < 4
-    return f"int_{name}" in CYCLES
+    return f"int_{name}" in CYCLES and (source.kind, name) != ("u", "shift_right_arithmetic")
 
 
 class Arithmetic:
@@ -96,6 +95,12 @@ class Arithmetic:
             top = self.number(1 << (8 * dtype.itemsize - 1), dtype)
             result = self.map(f"int_{name}", *(self.map("int_xor", view, top) for view in views))
             return result if name in ("lt", "le") else self.map("int_xor", result, top)
+        if name in ("div", "rem") and self._fills_lane_unsigned(dtype):
+            quotient = self.map("unsigned_div", *views)
+            product = self.map("int_mul", quotient, views[1]) if name == "rem" else None
+            return quotient if product is None else self.map("int_sub", views[0], product)
+        if name == "sign" and dtype.kind == "u":
+            return self.map("int_ne", views[0], self.number(0, dtype))
         if name == "shift_right_logical":
             views = (self._wrap(views[0], np.dtype(f"u{dtype.itemsize}")), views[1])
         result = self.map(f"int_{name}", *views)
@@ -207,6 +212,17 @@ def _convert(maths: Arithmetic, op: Op, x: View) -> View:
     return maths.convert(x, op.inputs[0].dtype, op.output.dtype)
 
 
+def _bitcast(maths: Arithmetic, op: Op, x: View) -> View:
+    source, result = op.inputs[0].dtype, op.output.dtype
+    if source.itemsize == maths.builder.lane.itemsize or source == result:
+        return x
+    if is_float(result):
+        return maths.map("from_float32_bits", x)
+    if is_float(source):
+        x, source = maths.map("float32_bits", x), np.dtype("i4")
+    return maths.convert(x, source, result)
+
+
 _RULES: dict[str, Callable[..., View]] = {
     "add_any": lambda maths, op, a, b: maths.apply("add", op.output.dtype, a, b),
     "square": lambda maths, op, x: maths.apply("mul", op.output.dtype, x, x),
@@ -215,7 +231,7 @@ _RULES: dict[str, Callable[..., View]] = {
     ),
     "reduce_precision": lambda maths, op, x: x,
     "convert_element_type": _convert,
-    "bitcast_convert_type": _convert,
+    "bitcast_convert_type": _bitcast,
     "select_n": _select_n,
     "integer_pow": _integer_pow,
     "clamp": _clamp,

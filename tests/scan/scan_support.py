@@ -75,3 +75,13 @@ def check(fun, *args, transform=with_gradient, tolerance=None):
     fused = transform(insist(fun))
     assert_fused(fused, *args)
     assert_close(jax.jit(fused)(*args), jax.jit(transform(fun))(*args), tolerance)
+
+
+def check_decorator(fun, params):
+    """By default, inside or outside `grad`, the compiled gradient has no loop and is right."""
+    loss = loss_of(fun)
+    expected = jax.jit(jax.grad(loss))(params)
+    for gradient in [jax.grad(jaxrnn.fuse(loss)), jaxrnn.fuse(jax.grad(loss))]:
+        compiled = jax.jit(gradient).lower(params).compile()
+        assert "jaxrnn_scan" in compiled.as_text() and " while(" not in compiled.as_text()
+        assert_close(compiled(params), expected)

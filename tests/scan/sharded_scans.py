@@ -1,0 +1,69 @@
+"""Fused scans on four devices. test_sharded_scans.py runs these in a process of their own."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from scan_support import assert_close, insist
+from test_scan import gated, problem
+
+SPECS = [P(), P(), P(), P("data"), P(None, "data")]
+
+
+def gradient(fun):
+    return jax.value_and_grad(lambda arrays: jnp.sin(fun(arrays)[1]).sum())
+
+
+ORDERS = {
+    "inference": insist,
+    "fuse inside": lambda fun: gradient(insist(fun)),
+    "fuse outside": lambda fun: insist(gradient(fun)),
+}
+
+
+def check(order, fun, reference, arrays, mesh, specs):
+    expected = (reference if order == "inference" else gradient(reference))(arrays)
+    placed = [jax.device_put(x, NamedSharding(mesh, s)) for x, s in zip(arrays, specs, strict=True)]
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(ORDERS[order](fun)).lower(placed).compile()
+        assert_close(compiled(placed), expected)
+    text = compiled.as_text()
+    assert "jaxrnn_scan" in text
+    assert not re.findall(r" (?:while|all-gather|all-to-all|collective-permute)\(", text)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_sharded_batch(kind, order):
+    mesh = jax.make_mesh((4,), ("data",), (AxisType[kind],))
+    check(order, gated, gated, problem(rows=12), mesh, SPECS)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_sharded_seeds(kind, order):
+    mesh = jax.make_mesh((4,), ("data",), (AxisType[kind],))
+    arrays = [jnp.stack([x, -x, x / 2, x / 3]) for x in problem()]
+    check(order, jax.vmap(gated), jax.vmap(gated), arrays, mesh, [P("data")] * 5)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_inside_shard_map(order):
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    mapped = jax.shard_map(gated, mesh=mesh, in_specs=(SPECS,), out_specs=tuple(SPECS[3:]))
+    check(order, mapped, gated, problem(rows=12), mesh, SPECS)
+
+
+def test_sharded_arguments_alone_and_without_jit():
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    arrays = problem(rows=12)
+    placed = [jax.device_put(x, NamedSharding(mesh, s)) for x, s in zip(arrays, SPECS, strict=True)]
+    assert_close(gradient(insist(gated))(placed), gradient(gated)(arrays))
+
+
+def test_pmap():
+    arrays = [jnp.stack([x, -x, x / 2, x / 3]) for x in problem()]
+    assert_close(jax.pmap(gradient(insist(gated)))(arrays), jax.vmap(gradient(gated))(arrays))
