@@ -16,8 +16,9 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
 
+from jaxrnn._ops import rules
 from jaxrnn._ops.primitives import bind, bwd_p, define, fwd_p, jvp_of, upd_p
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
@@ -144,6 +145,6 @@ ad.primitive_jvps[layer_p] = _layer_jvp
 tangent_p.def_impl(plain_tangents)
 tangent_p.def_abstract_eval(_tangent_abstract_eval)
 mlir.register_lowering(tangent_p, mlir.lower_fun(plain_tangents))
-batching.primitive_batchers[tangent_p] = _tangent_batch
+rules.register_batching(tangent_p, _tangent_batch)
 ad.primitive_jvps[tangent_p] = functools.partial(jvp_of, plain_tangents)
 ad.primitive_transposes[tangent_p] = _tangent_transpose

@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, partial_eval
+from jax.interpreters import ad, mlir, partial_eval
 
 from jaxrnn import _runtime
-from jaxrnn._ops import cuda, lowering, partition, shapes, sharding, vmap
+from jaxrnn._ops import cuda, lowering, partition, rules, shapes, sharding, vmap
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import Problem
@@ -56,20 +56,6 @@ def jvp_of(function: Any, primals: Sequence[Any], tangents: Sequence[Any], **par
     return jax.jvp(of_moving, ({i: primals[i] for i in moving},), (moving,))
 
 
-def _run_eagerly(primitive: Primitive) -> Any:
-    """An evaluation rule that compiles the primitive alone, even under `jax.disable_jit`."""
-
-    @functools.partial(jax.jit, static_argnames=("problem", "operands", "results"))
-    def compiled(*arrays: jax.Array, **params: Any) -> Any:
-        return primitive.bind(*arrays, **params)
-
-    def evaluate(*arrays: jax.Array, **params: Any) -> Any:
-        with jax.disable_jit(False):
-            return compiled(*arrays, **params)
-
-    return evaluate
-
-
 def to_kernels(target: str, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
     """The lowering rule that calls the handler `target`."""
     call = functools.partial(lowering.call_kernel, target, devices=partition.automatic_devices(ctx))
@@ -95,10 +81,10 @@ def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = Fals
     primitive = Primitive(name)
     primitive.multiple_results = True
     plain_flat = functools.partial(run_flat, plain)
-    primitive.def_impl(_run_eagerly(primitive))
+    primitive.def_impl(rules.run_eagerly(primitive))
     primitive.def_abstract_eval(shapes.abstract_eval)
     run = functools.partial(bind, primitive)
-    batching.primitive_batchers[primitive] = functools.partial(vmap.rule, run, sums_rows)
+    rules.register_batching(primitive, functools.partial(vmap.rule, run, sums_rows))
     ad.primitive_jvps[primitive] = functools.partial(jvp_of, plain_flat)
     mlir.register_lowering(primitive, functools.partial(lowering.to_plain_jax, plain_flat))
     mlir.register_lowering(primitive, functools.partial(to_kernels, target), platform="cpu")

@@ -67,10 +67,46 @@ def test_debug_nans_sees_no_unwritten_tape():
         check("lstm_peephole_projection")
 
 
-def test_debug_nans_finds_a_nan():
-    x = np.full((5, 3), np.nan, np.float32)
+USES = {
+    "call": lambda layer, x: layer(x),
+    "jit": jax.jit(lambda layer, x: layer(x)),
+    "vmap": jax.vmap(lambda layer, x: layer(x), (None, 0)),
+    "grad": jax.grad(loss),
+    "step": lambda layer, x: layer.step(None, x[0]),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize(
+    ("kind", "switch", "value"), [("nan", jax.debug_nans, np.inf), ("inf", jax.debug_infs, 3e38)]
+)
+def test_debugging_names_the_kernel_that_made_an_invalid_value(kind, switch, value, use):
+    """With these weights, ∞ becomes ∞ − ∞ and 3e38 overflows."""
+    kernel = np.array([[2, 2], [-1, -1], [2, 2]], np.float32)
+    layer = jaxrnn.SimpleRNN(kernel, np.ones((2, 2), np.float32), activation="identity")
+    with switch(True), pytest.raises(FloatingPointError, match=rf"\({kind}\) .* in jaxrnn_"):
+        USES[use](layer, np.full((2, 5, 3), value, np.float32))
+
+
+@pytest.mark.parametrize("use", USES)
+def test_debug_nans_finds_a_nan_that_is_on_the_device(use):
+    layer, x = make_layer("gru"), jax.device_put(np.full((2, 5, 3), np.nan, np.float32))
     with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
-        jax.grad(loss)(make_layer("gru"), x)
+        USES[use](layer, x)
+
+
+def test_debug_nans_finds_a_nan_in_the_cotangent():
+    layer = make_layer("gru")
+    y, pullback = jax.vjp(lambda layer: layer(np.ones((5, 3), np.float32))[1], layer)
+    dy = jax.device_put(np.full(y.shape, np.nan, np.float32))
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        pullback(dy)
+
+
+def test_debug_nans_finds_a_nan_in_int8():
+    layer, x = jaxrnn.quantize(make_layer("gru")), jax.device_put(np.full((5, 3), np.nan, "f"))
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        layer(x)
 
 
 def test_info_while_tracing():
