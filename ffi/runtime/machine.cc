@@ -1,14 +1,11 @@
 #include "runtime/machine.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+
+#include "runtime/cache_size.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-#endif
-#if defined(__APPLE__)
-#include <sys/sysctl.h>
 #endif
 
 namespace jaxrnn {
@@ -25,19 +22,6 @@ extern const InstructionSet kWithVnni;
 }  // namespace avx512
 
 namespace {
-
-Index reported_l2_bytes() {
-#if defined(__APPLE__)
-  // A cluster of about four cores shares this cache.
-  std::int64_t bytes = 0;
-  std::size_t size = sizeof bytes;
-  return sysctlbyname("hw.l2cachesize", &bytes, &size, nullptr, 0) == 0 ? bytes / 4 : 0;
-#elif defined(_SC_LEVEL2_CACHE_SIZE)
-  return sysconf(_SC_LEVEL2_CACHE_SIZE);
-#else
-  return 0;
-#endif
-}
 
 #if defined(__x86_64__)
 constexpr std::uint64_t kFlushBits = 0x8040;  // flush results, and treat operands as zero

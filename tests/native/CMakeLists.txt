@@ -5,7 +5,8 @@ project(jaxrnn_native_tests LANGUAGES CXX)
 
 include(../../ffi/passes.cmake)
 
-add_library(harness STATIC example.cc plan_checks.cc pools.cc reference.cc team_checks.cc tensor.cc)
+add_library(harness STATIC
+    cache_checks.cc example.cc plan_checks.cc pools.cc reference.cc team_checks.cc tensor.cc)
 target_link_libraries(harness PUBLIC jaxrnn_passes)
 
 foreach(program check_passes check_large_arrays measure_activations)

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "cache_checks.h"
 #include "plan_checks.h"
 #include "pools.h"
 #include "reference.h"
@@ -17,7 +18,8 @@
 
 namespace {
 std::atomic<jaxrnn::Index> allocations_until_failure = -1;
-}
+int refused_allocations = 0;
+}  // namespace
 
 // The linker sends the scratch's allocations here.
 extern "C" int __real_posix_memalign(void**, std::size_t, std::size_t);
@@ -116,9 +118,10 @@ Tensors run_with_threads(const Example& example, Settings settings, int threads,
   return example.run(resources);
 }
 
-// Refuses one allocation, on whichever thread makes it.
-void check_refused_memory(const Example& example, const Settings& settings, Random& random) {
-  allocations_until_failure = random.below(100);
+// Grants some allocations and refuses the next, on whichever thread makes it.
+void check_refused_memory(const Example& example, const Settings& settings, Index granted,
+                          Random& random) {
+  allocations_until_failure = granted;
   bool thrown = false;
   try {
     run_with_threads(example, settings, 3, random);
@@ -127,6 +130,20 @@ void check_refused_memory(const Example& example, const Settings& settings, Rand
   }
   const bool refused = allocations_until_failure.exchange(-1) < 0;
   if (thrown != refused) throw std::runtime_error("refused memory and bad_alloc do not agree");
+  refused_allocations += refused;
+}
+
+// The scratch's cache keeps what it is given back, so in a build that has one, only the first calls
+// allocate. This must therefore come before any other example.
+bool check_first_allocation_is_refused() {
+  Random random(0);
+  Example example = draw_example(0, random);
+  while (example.groups * example.problem.rows * example.problem.steps == 0) {
+    example = draw_example(0, random);
+  }
+  check_refused_memory(example, current_settings(), 0, random);
+  if (refused_allocations == 0) std::printf("No allocation reaches the wrapper that refuses it.\n");
+  return refused_allocations > 0;
 }
 
 bool check_example(int number) {
@@ -147,7 +164,7 @@ bool check_example(int number) {
       for (int threads : {2, 3, random.among({1, 8, 8, 32})}) {
         check_same_bits(run_with_threads(example, settings, threads, random), results, threads);
       }
-      check_refused_memory(example, settings, random);
+      check_refused_memory(example, settings, random.below(100), random);
     } catch (const std::exception& error) {
       std::printf("Round %d, %s, %s:\n  %s\n", number / kRoundSize, isa->name,
                   example.describe().c_str(), error.what());
@@ -165,11 +182,17 @@ int main(int argc, char** argv) {
   const int count = kRoundSize * (argc > 1 ? std::stoi(argv[1]) : 1);
   const int first = kRoundSize * (argc > 2 ? std::stoi(argv[2]) : 0);
   int failures = !check_exception_from_helper() + !check_rounds() + !check_handover() +
-                 !check_plans_employ_their_threads();
+                 !check_plans_employ_their_threads() + !check_l2_sizes_in_sysfs();
+  failures += !check_first_allocation_is_refused();
   for (int number = first; number < first + count; ++number) failures += !check_example(number);
   for (const InstructionSet* isa : available_instruction_sets()) {
     std::printf("%s (%d lanes), ", isa->name, static_cast<int>(isa->f32.lanes));
   }
-  std::printf("%d examples, %d failures\n", count, failures);
+#ifdef JAXRNN_EXACT_SCRATCH
+  // Here each request is an allocation, so the examples must have met refusals of their own.
+  failures += count > 0 && refused_allocations < 2;
+#endif
+  std::printf("%d examples, %d refused allocations, %d failures\n", count, refused_allocations,
+              failures);
   return failures > 0;
 }
