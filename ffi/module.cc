@@ -11,6 +11,7 @@
 
 #include "program/program.h"
 #include "runtime/machine.h"
+#include "runtime/paths.h"
 #include "runtime/settings.h"
 #include "xla/handlers.h"
 
@@ -71,6 +72,7 @@ NB_MODULE(_native, module) {
       .def_rw("chunk_rows", &Settings::chunk_rows);
   module.def("current_settings", current_settings);
   module.def("set_settings", set_settings);
+  module.def("take_paths", take_paths);
   module.def("available_isas", available_isas);
   module.def("handlers", handlers);
   module.def("operations", operations);

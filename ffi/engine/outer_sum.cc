@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/paths.h"
 #include "runtime/scratch.h"
 
 namespace jaxrnn {
@@ -34,6 +35,8 @@ class Summer {
 
     row_parts_ = ceil_div(all_rows_.count, kMaxBlockRows);
     column_parts_ = ceil_div(sum.columns, kMaxBlockColumns);
+    note_path(Path::kSegments, segments_ > 1);
+    note_path(Path::kResultBlocks, row_parts_ > 1 && column_parts_ > 1);
 
     // Cut the longer side again until less than a tenth of the threads' time is idle.
     const Index min_side = settings.use_all_threads ? 1 : kMinBlockSide;

@@ -46,6 +46,7 @@ void run_pass(Pass pass, const Groups& groups, const Resources& resources) {
   if (groups.count == 1) return run(pass, groups.first, resources);
   const Resources alone = {resources.settings, Pool()};
   Team team(resources.pool, threads_across_groups(groups, resources));
+  note_path(Path::kAcrossGroups, team.size() > 1);
   team.for_each(groups.count, [&](Index group) {
     run(pass, groups[group], team.size() > 1 ? alone : resources);
   });

@@ -179,6 +179,12 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
     plan.recurrent.packing = Packing::kNever;
   }
 
+  note_path(Path::kRecurrentUnpacked, plan.recurrent.packing == Packing::kNever);
+  note_path(Path::kPackedOnUse, plan.recurrent.packing == Packing::kOnUse);
+  note_path(Path::kPackedAhead, plan.recurrent.packing == Packing::kAhead);
+  note_path(Path::kRowBlocks, plan.row_blocks > 1);
+  note_path(plan.split_rows ? Path::kSplitRows : Path::kSplitColumns, plan.threads > 1);
+
   const auto slab = [&](Index depth, Index units, int gates, Packing packing) {
     return choose_slab<T>(depth, units, gates, packing, p, plan, settings);
   };
@@ -198,6 +204,8 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
 }
 
 int threads_for_short_call(const Problem& p, const Resources& resources) {
+  note_path(Path::kShortCall);
+  note_path(Path::kInSeries, resources.pool.awake);
   const int most = resources.pool.threads;
   if (resources.settings.use_all_threads) return most;
   double weights = 1.0 * p.input_size * p.gate_columns();

@@ -16,6 +16,7 @@
 #include <numeric>
 
 #include "passes/passes.h"
+#include "runtime/paths.h"
 
 namespace jaxrnn {
 

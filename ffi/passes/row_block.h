@@ -58,7 +58,10 @@ class RowBlock {
   // Walks on by one chunk, and returns the number of its visits. Zero at the end.
   Index next_chunk() {
     if (step_count_ > 0 && shared_.plan.pays_to_split(walk_.rows(), walk_.steps_left())) {
-      shared_.handover.offer([&] { return walk_.split(); });
+      shared_.handover.offer([&] {
+        note_path(Path::kHandover);
+        return walk_.split();
+      });
     }
     backwards_ ^= step_count_ % 2 == 1;
     step_count_ = 0;

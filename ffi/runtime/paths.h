@@ -1,0 +1,50 @@
+// Which of the passes' alternative paths have run.
+//
+// All give the same results, so a test that aims at one cannot tell from them that it has hit. It
+// asks here.
+
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+namespace jaxrnn {
+
+enum class Path {
+  kShortCall,          // FWD's lean form, which packs nothing
+  kRecurrentUnpacked,  // R is read where it lies, in the general form
+  kPackedOnUse,        // R is packed a block at a time
+  kPackedAhead,        // R is packed before the first step
+  kRowBlocks,          // the batch is cut into several blocks
+  kSplitRows,
+  kSplitColumns,
+  kHandover,      // a thread gave rows to an idle one
+  kSegments,      // a weight's gradient is summed in segments of steps
+  kResultBlocks,  // a weight's gradient is larger than a block
+  kAcrossGroups,  // whole groups go to threads
+  kInSeries,      // a call followed others so closely that its helpers count as awake
+};
+
+inline std::atomic<unsigned> taken_paths = 0;
+
+// Only the first time writes, so threads do not fight for the line.
+inline void note_path(Path path, bool taken = true) {
+  const unsigned bit = 1u << static_cast<int>(path);
+  if (taken && !(taken_paths.load(std::memory_order_relaxed) & bit)) taken_paths |= bit;
+}
+
+// The names of those that have run since the last call.
+inline std::vector<std::string> take_paths() {
+  std::vector<std::string> names;
+  unsigned bits = taken_paths.exchange(0);
+  for (const char* name : {"short call", "recurrent unpacked", "packed on use", "packed ahead",
+                           "row blocks", "split rows", "split columns", "handover", "segments",
+                           "result blocks", "across groups", "in series"}) {
+    if (bits & 1) names.emplace_back(name);
+    bits >>= 1;
+  }
+  return names;
+}
+
+}  // namespace jaxrnn
