@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 
+from jaxrnn._cores import usable_cores
+
 _OLDEST_JAXLIB = "0.10.2"
 
 _TARGET_VERSION = 1
@@ -71,6 +73,8 @@ def _apply_environment() -> None:
         if not threads.strip().isdecimal() or int(threads) < 1:
             raise ValueError(f"JAXRNN_NUM_THREADS must be a positive integer, got {threads!r}.")
         settings.max_threads = min(int(threads), 2**31 - 1)
+    else:
+        settings.max_threads = usable_cores()
     _native.set_settings(settings)
 
 
@@ -114,6 +118,11 @@ def override(**choices: Any) -> Iterator[None]:
         _native.set_settings(before)
 
 
+def has_cpu_backend() -> bool:
+    """Whether `JAX_PLATFORMS` leaves the CPU in."""
+    return "cpu" in (jax.config.values["jax_platforms"] or "cpu").split(",")
+
+
 def _probe(measure: bool) -> tuple[int, float]:
     """Asks a handler, since only there can XLA's thread pool be seen."""
     results = [jax.ShapeDtypeStruct((), jnp.int32), jax.ShapeDtypeStruct((), jnp.float32)]
@@ -131,8 +140,8 @@ def fma_peak() -> float:
 def info() -> dict[str, Any]:
     """What the kernels run on.
 
-    `JAXRNN_ISA` forces an instruction set and `JAXRNN_NUM_THREADS` caps the threads. Both are read
-    when jaxrnn is imported.
+    `JAXRNN_ISA` forces an instruction set. `JAXRNN_NUM_THREADS` caps the threads, in place of the
+    cores that the process may use. Both are read when jaxrnn is imported.
 
     Returns:
         `isa`, the instruction set in use; `available_isas`, all that this CPU runs; `threads`, the
@@ -142,10 +151,11 @@ def info() -> dict[str, Any]:
         >>> jaxrnn.info()["isa"] in jaxrnn.info()["available_isas"]
         True
     """
+    settings = _native.current_settings()
     return {
-        "isa": _native.current_settings().isa,
+        "isa": settings.isa,
         "available_isas": _native.available_isas(),
-        "threads": _probe(measure=False)[0],
+        "threads": _probe(measure=False)[0] if has_cpu_backend() else settings.max_threads,
         "cuda": bool(cuda_handlers),
     }
 

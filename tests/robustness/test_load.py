@@ -12,9 +12,10 @@ ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 
 
 def check(scenario, prelude="", **environment):
-    """Runs a function of load_scenarios.py, with four threads in XLA's pool on any machine."""
+    """Runs a function of load_scenarios.py, with four threads on any machine, however small."""
     program = f"{prelude}\nimport load_scenarios; load_scenarios.{scenario}()"
-    done = run_python("-W", "error", "-c", program, PJRT_NPROC="4", **environment)
+    threads = {"PJRT_NPROC": "4", "JAXRNN_NUM_THREADS": "4"}
+    done = run_python("-W", "error", "-c", program, **threads, **environment)
     assert done.returncode == 0, done.stderr
 
 

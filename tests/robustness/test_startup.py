@@ -8,6 +8,7 @@ from fresh_process import run_python
 
 import jaxrnn
 from jaxrnn import _runtime
+from jaxrnn._cores import usable_cores
 
 ISAS = jaxrnn.info()["available_isas"]
 
@@ -68,7 +69,8 @@ def test_the_command_reports_a_bad_setting_in_one_line(tmp_path, as_module):
 
 
 @pytest.mark.parametrize(
-    ("isa", "threads", "expected"), [("", "", (ISAS[-1], 5)), ("baseline", "3", ("baseline", 3))]
+    ("isa", "threads", "expected"),
+    [("", "", (ISAS[-1], min(5, usable_cores()))), ("baseline", "3", ("baseline", 3))],
 )
 def test_good_settings_are_honoured(isa, threads, expected):
     settings = {"JAXRNN_ISA": isa, "JAXRNN_NUM_THREADS": threads, "PJRT_NPROC": "5"}
@@ -82,6 +84,20 @@ def test_a_cap_above_the_pools_size_changes_nothing(monkeypatch):
         pool = jaxrnn.info()["threads"]
         _runtime._apply_environment()
         assert jaxrnn.info()["threads"] == pool
+
+
+WITHOUT_THE_CPU = """
+from jaxrnn._cli import main
+print(main(["info"]), main(["bench", "sic4"]))
+"""
+
+
+def test_info_needs_no_cpu_backend_and_bench_says_that_it_does():
+    done = run_python("-c", WITHOUT_THE_CPU, JAX_PLATFORMS="cuda", JAXRNN_NUM_THREADS="3")
+    info, statuses = done.stdout.splitlines()
+    assert (json.loads(info)["available_isas"], json.loads(info)["threads"]) == (ISAS, 3)
+    assert statuses == "0 2"
+    assert "JAX_PLATFORMS leaves out" in done.stderr
 
 
 def test_info_has_plain_python_values():
