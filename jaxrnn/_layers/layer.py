@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrnn._layers.checks import describe
+from jaxrnn._layers.serialization import register_for_export
 
 L = TypeVar("L", bound="Layer")
 
@@ -52,9 +53,10 @@ class Layer:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def pytree(cls: type[L]) -> type[L]:
-    """Makes a layer class a frozen dataclass and a pytree."""
+    """Makes a layer class a frozen dataclass, and a pytree that `jax.export` can serialise."""
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    register_for_export(jax.tree_util.register_dataclass(frozen))
+    return frozen
 
 
 def shape_of(leaf: Any) -> tuple[int, ...]:

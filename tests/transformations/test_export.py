@@ -1,5 +1,6 @@
 """Programs that outlive their process: `jax.export` and the persistent compilation cache."""
 
+import functools
 import os
 import pathlib
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import jax
 import pytest
 import reference
-from support import assert_close, random_inputs
+from support import assert_close, assert_equal, random_inputs, random_layer
 from transformation_support import LAYERS, call, make_layer, ragged
 
 import jaxrnn
@@ -93,6 +94,25 @@ def test_plain_jax_needs_no_disabled_checks():
     x = random_inputs(layer)[0]
     exported = jax.export.export(jax.jit(lambda x: layer(x, implementation="xla")))(x)
     assert_close(exported.call(x), reference.run(layer, x))
+
+
+def test_a_layer_can_be_an_argument_and_a_result():
+    layer = make_layer("composite")
+    x = random_inputs(layer)[0]
+    gradient = jax.grad(lambda layer, x: layer(x)[1].sum())
+    restored = jax.export.deserialize(export(gradient, layer, x).serialize())
+    assert_equal(restored.call(layer, x), jax.jit(gradient)(layer, x))
+
+
+def test_every_kind_of_layer_keeps_its_options_through_bytes():
+    names = "lstm_peephole_projection", "classic_gru", "rnn_leaky_relu", "dense_leaky_relu"
+    layers = [random_layer(name) for name in names]
+    summed = jaxrnn.Bidirectional(layers[1], layers[2], merge="sum")
+    layers.append(jaxrnn.Stack([summed, jaxrnn.Reversed(random_layer("gru", 6))], dropout=0.25))
+    in_bytes = functools.partial(jaxrnn.quantize, data_scale=40, output_dtype="uint8")
+    layers += jax.eval_shape(lambda: [*map(jaxrnn.quantize, layers), in_bytes(summed)])
+    restored = jax.export.deserialize(export(lambda layers: layers, layers).serialize())
+    assert restored.out_tree == jax.tree.structure(layers)
 
 
 CACHED_STEP = """
