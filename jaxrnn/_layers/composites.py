@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks
-from jaxrnn._layers.layer import STATIC, pytree
+from jaxrnn._layers.layer import STATIC, Layer, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 
@@ -19,8 +20,25 @@ _QUANTIZE_WHOLE = "For uint8 output, pass the whole composite to quantize."
 
 def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
     if not isinstance(layer, RecurrentLayer):
-        raise TypeError(f"{owner}: {name} must be a recurrent layer, got {type(layer).__name__}.")
+        came = type(layer).__name__
+        hint = ""
+        if isinstance(layer, type):
+            came = f"the class {layer.__name__}"
+        elif callable(layer):
+            came = getattr(layer, "__name__", came)
+            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN and composites of them. To put "
+            hint += "anything else between layers, call them one after the other."
+        raise TypeError(f"{owner}: {name} must be a recurrent layer, got {came}.{hint}")
     return layer
+
+
+def idle_dropout(owner: str, rate: float) -> str:
+    """The warning for a rate of dropout that has only one layer to act on."""
+    return (
+        f"{owner}: dropout={rate} acts between layers, so with one layer it does nothing. It is "
+        "not recurrent_dropout, which acts on h between steps. To drop inputs or outputs, do so "
+        "outside the layer."
+    )
 
 
 def _split_key(key: jax.Array | None, count: int) -> Sequence[jax.Array | None]:
@@ -58,6 +76,9 @@ class Reversed(RecurrentLayer):
     @property
     def _is_causal(self) -> bool:
         return False
+
+    def _check_parts(self) -> None:
+        self._inner._check_parts()
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return self._inner._zero_carry(batch_shape, dtype)
@@ -134,6 +155,10 @@ class Bidirectional(RecurrentLayer):
     def _is_causal(self) -> bool:
         return False
 
+    def _check_parts(self) -> None:
+        for name in ("forward", "backward"):
+            _child("Bidirectional", name, getattr(self, name))._check_parts()
+
     def _carries(self, carry: Carry) -> Sequence[Carry]:
         return self._split_carry(carry, 2, "a tuple (forward, backward)")
 
@@ -191,6 +216,12 @@ class Stack(RecurrentLayer):
             object.__setattr__(self, "layers", tuple(self.layers))
             if not self.layers:
                 raise ValueError("Stack: layers must hold at least one layer, got none.")
+            # Placeholders may be anything, but a function beside a layer is none. It cannot wait
+            # for the call, since the caller's own `jit` or `grad` would trip over it first.
+            has_layer = any(isinstance(part, Layer) for part in self.layers)
+            for i, part in enumerate(self.layers if has_layer else ()):
+                if callable(part) and not isinstance(part, Layer):
+                    _child("Stack", f"layers[{i}]", part)
         if not isinstance(self.dropout, numbers.Real):
             raise TypeError(f"Stack: dropout must be a Python number, got {self.dropout!r}.")
         if not 0 <= self.dropout < 1:
@@ -222,6 +253,10 @@ class Stack(RecurrentLayer):
     def _is_causal(self) -> bool:
         return all(layer._is_causal for layer in self._children)
 
+    def _check_parts(self) -> None:
+        for layer in self._children:
+            layer._check_parts()
+
     def _carries(self, carry: Carry) -> Sequence[Carry]:
         count = len(self._children)
         return self._split_carry(carry, count, f"a tuple of {count}, one for each layer")
@@ -239,6 +274,8 @@ class Stack(RecurrentLayer):
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
     ) -> tuple[Carry, jax.Array]:
         layers, carries = self._children, list(self._carries(carry))
+        if key is not None and self.dropout and len(layers) == 1:
+            warnings.warn(idle_dropout("Stack", self.dropout), stacklevel=1)
         keys = iter(_split_key(key, 2 * len(layers) - 1))
         for i, layer in enumerate(layers):
             if i > 0:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxrnn._layers import checks
 from jaxrnn._layers.layer import Layer
-from jaxrnn._layers.steps import Steps, as_lengths, batch_shape_of, check_flags, fold_control
+from jaxrnn._layers.steps import Steps, as_flags, as_lengths, batch_shape_of, fold_control
 
 Carry = Any
 """An array, or nested tuples of them, as each layer describes. `None` stands for zeros."""
@@ -43,8 +43,8 @@ class RecurrentLayer(Layer):
             carry: The initial state, whose leaves broadcast to the batch shape. `None` is zeros.
             lengths: Integers of the batch shape, clamped to [0, T]. Later steps are skipped.
             mask: Booleans of x's shape without C. Steps where it is false are skipped.
-            resets: Booleans of x's shape without C. True puts an episode boundary before the step:
-                the state becomes zero on crossing it, and no gradient crosses.
+            resets: Booleans or numbers, of x's shape without C. Non-zero puts an episode boundary
+                before the step: the state becomes zero on crossing it, and no gradient crosses.
             reverse: Read from the last valid step to the first. y stays aligned with x.
             time_major: x is [T, ..., C], and y, `mask` and `resets` have T first too.
             key: A random key, which switches on the dropout of any `Stack` in the layer.
@@ -62,6 +62,7 @@ class RecurrentLayer(Layer):
         """
         name = self._name
         checks.check_implementation(name, implementation)
+        self._check_parts()
         return _run_sequences(
             self,
             checks.as_array(name, "x", x),
@@ -126,6 +127,9 @@ class RecurrentLayer(Layer):
     def _is_causal(self) -> bool:
         """Whether no output depends on a later step."""
         return True
+
+    def _check_parts(self) -> None:
+        """Checks that a composite holds only layers, before `jit` takes the rest for arrays."""
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         raise NotImplementedError
@@ -224,10 +228,7 @@ def _run_step(
     batch = x_t.shape[:-1]
 
     def as_sequence(name: str, flags: jax.Array | None) -> jax.Array | None:
-        if flags is None:
-            return None
-        check_flags(layer._name, name, flags, batch, batch)
-        return flags[None]
+        return None if flags is None else as_flags(layer._name, name, flags, batch, batch)[None]
 
     x = x_t[None]
     control = fold_control(

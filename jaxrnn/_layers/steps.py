@@ -73,24 +73,26 @@ def _checked_lengths(
     return lengths.astype(jnp.int32)
 
 
-def check_flags(
+def as_flags(
     owner: str, name: str, flags: jax.Array, batch: tuple[int, ...], shape: tuple[int, ...]
-) -> None:
-    """Checks `mask` or `resets`, which must be boolean and of `shape`."""
+) -> jax.Array:
+    """`mask` or `resets` as booleans of `shape`. A mask of numbers might be an additive one."""
     hint = ""
     if name == "mask" and flags.shape == batch != shape:
         hint = " Pass a number of steps for each row as lengths=."
-    if flags.size and flags.dtype != jnp.bool_:
-        if not hint:
-            hint = f" For ones and zeros, pass {name} != 0."
-        if name == "mask" and jnp.issubdtype(flags.dtype, jnp.floating):
+    if name == "resets" and not jnp.isdtype(flags.dtype, ("bool", "integral", "real floating")):
+        raise TypeError(f"{owner}: resets must be boolean or real, got {flags.dtype}.")
+    if name == "mask" and flags.size and flags.dtype != jnp.bool_:
+        hint = hint or " For ones and zeros, pass mask != 0."
+        if jnp.issubdtype(flags.dtype, jnp.floating):
             hint += " For an additive mask (0 to keep, -inf to skip), pass mask == 0."
-        raise TypeError(f"{owner}: {name} must be boolean, got {flags.dtype}.{hint}")
+        raise TypeError(f"{owner}: mask must be boolean, got {flags.dtype}.{hint}")
     if flags.shape != shape:
         raise ValueError(
             f"{owner}: {name} must have x's shape without its last axis, {shape}, "
             f"got {flags.shape}.{hint}"
         )
+    return flags.astype(jnp.bool_)
 
 
 def batch_shape_of(x: jax.Array, time_major: bool) -> tuple[int, ...]:
@@ -114,7 +116,7 @@ def fold_control(
     def bit(name: str, flags: jax.Array | None, value: int, default: int) -> jax.Array:
         if flags is None:
             return jnp.full(shape, default, jnp.uint8)
-        check_flags(owner, name, flags, batch, x.shape[:-1])
+        flags = as_flags(owner, name, flags, batch, x.shape[:-1])
         return jnp.moveaxis(flags, time_axis, 0).astype(jnp.uint8) * value
 
     control = bit("mask", mask, RUN, RUN) | bit("resets", resets, RESET, 0)

@@ -53,6 +53,8 @@ class WeightedLayer(Layer):
             weight = weights[name] = checks.as_float_array(self._name, name, getattr(self, name))
             if weight.shape != expected:
                 hint = _shape_hint(weight.shape, expected)
+                if name == "bias" and cell.state_sizes:
+                    hint = _two_biases_hint(weight.shape, expected[0], cell.gates) or hint
                 if not cell.state_sizes and weight.shape == (cell.input_size,):
                     hint = f" Check kernel {weights['kernel'].shape}.{TRANSPOSED}"
                 raise ValueError(
@@ -161,6 +163,21 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         outputs = self._run_cell(x, weights, state, steps)
         outputs |= {name: outputs[name].astype(part.dtype) for name, part in given.items()}
         return self._carry_from(outputs), outputs["y"]
+
+
+def _two_biases_hint(came: tuple[Any, ...], size: int, gates: int) -> str:
+    """Other libraries keep one bias for x and one for h. The kernel has shown it is no ensemble."""
+    if came == (2, size) and gates == 3:
+        return (
+            " Keras stores a GRU's bias so, and orders its gates differently: "
+            "use jaxrnn.convert.from_keras."
+        )
+    if came in ((2, size), (2 * size,), (1, 2 * size)):
+        return (
+            " It looks like one bias for x and one for h, as ONNX and PyTorch have: "
+            "use jaxrnn.convert.from_onnx or from_torch."
+        )
+    return ""
 
 
 def _shape_hint(came: tuple[Any, ...], expected: tuple[Any, ...]) -> str:

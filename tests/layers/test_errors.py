@@ -57,6 +57,8 @@ VALUE_ERRORS = {
     r"kernel must be a non-empty matrix, got None": lambda: replace(gru, kernel=None)(x),
     r"kernel must be a non-empty matrix, got shape \(\)": lambda: LSTM(3, 6)(x),
     r"got \(2, 3, 24\).*jax.vmap": lambda: stacked(lstm)(x),
+    r"got \(2, 18\). Keras .*from_keras": lambda: replace(gru, bias=np.ones((2, 18)))(x),
+    r"got \(1, 48\). .*one for h.*from_onnx": lambda: replace(lstm, bias=np.ones((1, 48)))(x),
     # Carry
     r"carry h must have shape \(2, 6\).*got \(1, 2, 6\).*no layer axis": lambda: gru(x, h[None]),
     r"carry h must have shape \(2, 6\).*got \(3, 6\)": lambda: gru(x, np.ones((3, 6))),
@@ -124,7 +126,7 @@ TYPE_ERRORS = {
     r"mask must be boolean, got int32.*lengths=": lambda: gru(x, mask=[5, 2]),
     r"mask must be boolean, got int32.*mask != 0": lambda: gru(x, mask=1 * flags),
     r"mask must be boolean.*additive mask": lambda: gru(x, mask=np.where(flags, 0, -np.inf)),
-    r"resets must be boolean, got float32": lambda: gru(x, resets=1.0 * flags),
+    r"resets must be boolean or real, got complex64": lambda: gru(x, resets=1j * flags),
     # Options
     r"reverse must be a Python bool \(static": lambda: jax.jit(lambda r: gru(x, reverse=r))(True),
     r"time_major must be a Python bool.*got 1": lambda: gru(x, time_major=1),
@@ -141,6 +143,11 @@ TYPE_ERRORS = {
     r"Stack: layers must be a list, got one GRU": lambda: Stack(gru),
     r"layers\[1\] must be a recurrent layer, got Dense": lambda: Stack([gru, dense])(x),
     r"backward must be a recurrent layer, got NoneType": lambda: Bidirectional(gru, None)(x),
+    r"layers\[1\] .*got relu. A Stack holds only LSTM": lambda: Stack([lstm, jax.nn.relu]),
+    r"layers\[1\] must be a recurrent layer, got str": lambda: Stack([lstm, "relu"])(x),
+    r"layers\[0\] must be a recurrent layer, got the class GRU": lambda: Stack([GRU])(x),
+    r"backward must be .*got tanh": lambda: Stack([Bidirectional(gru, jnp.tanh)])(x),
+    r"Reversed: layer must be .*got <lambda>": lambda: Reversed(lambda x: x)(x),
     r"Reversed: layer must be a recurrent layer": lambda: Reversed(dense)(x),
 }
 
@@ -155,3 +162,8 @@ def test_wrong_shape_or_value(message):
 def test_wrong_type(message):
     with pytest.raises(TypeError, match=message):
         TYPE_ERRORS[message]()
+
+
+def test_dropout_in_a_stack_of_one_warns_that_it_does_nothing():
+    with pytest.warns(UserWarning, match="Stack: dropout=0.375 acts between layers"):
+        Stack([gru], dropout=0.375)(x, key=key)

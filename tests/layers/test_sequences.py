@@ -159,6 +159,18 @@ def test_reset_equals_two_separate_runs(case):
     case.assert_equals_two_runs(case.run(resets=[0, 0, 1, 0, 0]), [0, 1], [2, 3, 4])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "uint8"])
+def test_any_number_but_zero_is_a_reset(dtype):
+    """0.5 and 256 would become zero in a byte."""
+    layer = random_layer("gru")
+    x, carry, _ = random_inputs(layer, (N,), T)
+    resets = jnp.array([[0, 1, 0, 0.5, 0], [256, 0, 2, 0, -1]]).astype(dtype)
+    flags = np.asarray(resets) != 0
+    assert_close(layer(x, carry, resets=resets), reference.run(layer, x, carry, resets=flags))
+    stepped = layer.step(carry, x[:, 0], resets=resets[:, 0])[1]
+    assert_close(stepped, reference.run(layer, x, carry, resets=flags)[1][:, 0])
+
+
 def test_reset_counts_at_a_masked_step(case):
     result = case.run(mask=[1, 1, 0, 1, 1], resets=[0, 0, 1, 0, 0])
     case.assert_equals_two_runs(result, [0, 1], [3, 4])
