@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jax.typing import DTypeLike
 from jaxrnn._flax import initializers
 from jaxrnn._flax.initializers import Initializer
 from jaxrnn._layers import checks
-from jaxrnn._layers.composites import Bidirectional, Stack
+from jaxrnn._layers.composites import Bidirectional, Stack, idle_dropout
 from jaxrnn._layers.recurrent import RecurrentLayer
 
 Tree = Mapping[str, Any]
@@ -46,6 +47,9 @@ class Architecture:
         checks.as_flag(name, "bidirectional", self.bidirectional)
         checks.check_choice(name, "merge", self.merge, ("concat", "sum"))
         Stack([self._template(1)], dropout=self.dropout)
+        if self.dropout and self.num_layers == 1:
+            # Always from this line, so that Python shows it once and not for each call.
+            warnings.warn(idle_dropout(name, self.dropout), stacklevel=1)
 
     @property
     def has_dropout(self) -> bool:

@@ -13,22 +13,25 @@ import jax
 import jax.numpy as jnp
 from flax import linen
 
+from jaxrnn._flax.observers import has_replaced_call
+from jaxrnn._flax.parameters import Products, check_shapes
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn._plain.activations import Activation
 from jaxrnn._plain.problem import accumulation_dtype
-
-Products = Mapping[str, Mapping[str, Any]]
-"""A cell's dense products by name, each with its `kernel` and perhaps a `bias`."""
 
 
 class _Layout(NamedTuple):
     layer: type[CellLayer]
     of_x: tuple[str, ...]
     of_h: tuple[str, ...]
+    biased: tuple[str, ...] = ()
+    """The products whose bias a linen cell reads. In NNX each `Linear` knows for itself."""
 
 
-_LSTM_PER_GATE = _Layout(LSTM, ("ii", "if", "ig", "io"), ("hi", "hf", "hg", "ho"))
+_LSTM_OF_H = ("hi", "hf", "hg", "ho")
+_LSTM_PER_GATE = _Layout(LSTM, ("ii", "if", "ig", "io"), _LSTM_OF_H, biased=_LSTM_OF_H)
+_GATES: dict[type, int] = {LSTM: 4, GRU: 3, SimpleRNN: 1}
 
 
 def _layouts() -> dict[type, _Layout]:
@@ -36,8 +39,10 @@ def _layouts() -> dict[type, _Layout]:
     layouts: dict[type, _Layout] = {
         linen.LSTMCell: _LSTM_PER_GATE,
         linen.OptimizedLSTMCell: _LSTM_PER_GATE,
-        linen.GRUCell: _Layout(GRU, ("ir", "iz", "in"), ("hr", "hz", "hn")),
-        linen.SimpleCell: _Layout(SimpleRNN, ("i",), ("h",)),
+        linen.GRUCell: _Layout(
+            GRU, ("ir", "iz", "in"), ("hr", "hz", "hn"), biased=("ir", "iz", "in", "hn")
+        ),
+        linen.SimpleCell: _Layout(SimpleRNN, ("i",), ("h",), biased=("i",)),
     }
     if nnx := sys.modules.get("flax.nnx"):
         layouts |= {
@@ -75,7 +80,9 @@ def layer_from_cell(cell: Any, params: Mapping[str, Any] | None = None) -> CellL
     reason = why_not_fusable(cell)
     if reason is not None:
         raise ValueError(f"Cannot convert {type(cell).__name__}: {reason}.")
-    return layer_from_products(cell, products_of(cell, params))
+    products = products_of(cell, params)
+    check_products(cell, products, of_its_own_size=False)
+    return layer_from_products(cell, products)
 
 
 def why_not_fusable(cell: Any) -> str | None:
@@ -99,6 +106,10 @@ def why_not_fusable(cell: Any) -> str | None:
         dtype = getattr(cell, name)
         if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
             return f"its {name} is {jnp.dtype(dtype)}, not a real floating-point type"
+    dense = linen.Dense if isinstance(cell, linen.Module) else sys.modules["flax.nnx"].Linear
+    for cls in (type(cell), dense):
+        if has_replaced_call(cls):
+            return f"{cls.__name__}.__call__ has been replaced"
     return None if isinstance(cell, linen.Module) else _why_not_plain_linears(cell, layout)
 
 
@@ -120,7 +131,37 @@ def products_of(cell: Any, params: Mapping[str, Any] | None = None) -> Products:
             f"params must be the {type(cell).__name__}'s own parameters, with the keys "
             f"{sorted(names)}, got {came}."
         )
-    return linen.meta.unbox({name: params[name] for name in names})
+    if missing := missing_parameter(cell, params):
+        raise ValueError(f"params lacks {missing}, a parameter of the {type(cell).__name__}.")
+    parts = _linen_parts(layout)
+    return linen.meta.unbox({name: {p: params[name][p] for p in parts[name]} for name in names})
+
+
+def missing_parameter(cell: linen.Module, params: Mapping[str, Any]) -> str | None:
+    """The path of a parameter that a linen cell reads and `params` lacks, if there is one."""
+    for name, parts in _linen_parts(_layouts()[type(cell)]).items():
+        for part in parts:
+            if not isinstance(params.get(name), Mapping) or part not in params[name]:
+                return f"{name}/{part}"
+    return None
+
+
+def check_products(cell: Any, products: Products, *, of_its_own_size: bool) -> None:
+    """Checks their shapes against each other, and perhaps against the cell's number of features."""
+    layout, owner = _layouts()[type(cell)], type(cell).__name__
+    in_linen = isinstance(cell, linen.Module)
+    if in_linen and cell.scope is not None:
+        owner += f" at {cell.scope.path_text}"
+    units = (cell.features if in_linen else cell.hidden_features) if of_its_own_size else None
+    in_order = {name: products[name] for name in layout.of_x + layout.of_h}
+    check_shapes(owner, in_order, layout.of_x, _GATES[layout.layer] // len(layout.of_x), units)
+
+
+def _linen_parts(layout: _Layout) -> dict[str, tuple[str, ...]]:
+    return {
+        name: ("kernel", "bias") if name in layout.biased else ("kernel",)
+        for name in layout.of_x + layout.of_h
+    }
 
 
 def layer_from_products(cell: Any, products: Products) -> CellLayer:

@@ -10,9 +10,16 @@ from flax import linen
 from flax.core.scope import in_filter
 from jax.typing import ArrayLike
 
-from jaxrnn._flax import cells
+from jaxrnn._flax import cells, observers
 from jaxrnn._flax.initializers import drawn_wide
-from jaxrnn._flax.rnn import Flavour, check_own_direction, run_bidirectional, run_rnn
+from jaxrnn._flax.parameters import Products
+from jaxrnn._flax.rnn import (
+    EACH_STEP_ITS_OWN,
+    Flavour,
+    check_own_direction,
+    run_bidirectional,
+    run_rnn,
+)
 from jaxrnn._layers.recurrent import Carry
 
 
@@ -115,30 +122,38 @@ class Bidirectional(linen.Bidirectional):
 
 def _direction(rnn: Any, key: jax.Array | None, implementation: str | None) -> Callable[..., Any]:
     if type(rnn) is linen.RNN or (type(rnn) is RNN and implementation is not None):
-        return functools.partial(_run, rnn, init_key=key, implementation=implementation)
+
+        def __call__(rnn: linen.RNN, inputs: Any, **arguments: Any) -> Any:
+            return _run(rnn, inputs, implementation=implementation, **arguments)
+
+        # To interceptors, `capture_intermediates` and `tabulate` this is the direction's own call.
+        return functools.partial(linen.module.wrap_method_once(__call__), rnn, init_key=key)
     check_own_direction(rnn, implementation)
     return functools.partial(rnn, init_key=key)
 
 
 def _run(rnn: linen.RNN, inputs: Any, *, init_key: jax.Array | None, **arguments: Any) -> Any:
-    cell = rnn.cell
+    cell, shares_parameters = rnn.cell, in_filter(rnn.variable_broadcast, "params")
     flavour = Flavour(
         new_carry=lambda shape: cell.initialize_carry(
             jax.random.key(0) if init_key is None else init_key, shape
         ),
         products=functools.partial(_products, cell),
-        flax_call=functools.partial(linen.RNN.__call__, rnn),
-        shares_parameters=in_filter(rnn.variable_broadcast, "params"),
+        flax_call=functools.partial(observers.unobserved_call(linen.RNN), rnn),
+        needs_scan=observers.why_observed_in_linen(rnn) if shares_parameters else EACH_STEP_ITS_OWN,
     )
     return run_rnn(rnn, flavour, inputs, **arguments)
 
 
-def _products(cell: Any, x: jax.Array, carry: Carry) -> cells.Products:
-    if cell.scope is None or not cell.variables.get("params"):
+def _products(cell: Any, x_t: jax.ShapeDtypeStruct, carry: Carry) -> Products:
+    if cell.scope is None or cells.missing_parameter(cell, cell.variables.get("params", {})):
         # One step of the cell creates the very parameters that Flax's scan would, or raises
         # Flax's error for their absence.
-        row = jax.tree.map(lambda part: jnp.zeros(jnp.shape(part)[-1:]), (carry, x))
-        _with_half_type_support(cell)(*row)
+        zeros = jax.tree.map(
+            lambda part: jnp.zeros(x_t.shape[:-1] + jnp.shape(part)[-1:]), (carry, x_t)
+        )
+        with observers.uncaptured():
+            _with_half_type_support(cell)(*zeros)
     return cells.products_of(cell)
 
 

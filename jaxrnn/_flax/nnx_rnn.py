@@ -8,7 +8,13 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from jaxrnn._flax import cells
-from jaxrnn._flax.rnn import Flavour, check_own_direction, run_bidirectional, run_rnn
+from jaxrnn._flax.rnn import (
+    EACH_STEP_ITS_OWN,
+    Flavour,
+    check_own_direction,
+    run_bidirectional,
+    run_rnn,
+)
 from jaxrnn._layers import checks
 from jaxrnn._layers.recurrent import Carry
 
@@ -139,10 +145,11 @@ def _direction(rnn: Any, rngs: Rngs, implementation: str | None) -> Callable[...
 def _run(rnn: nnx.RNN, inputs: Any, *, rngs: Rngs, **arguments: Any) -> Any:
     # Keys are drawn exactly as Flax draws them, so that the streams' counts stay the same.
     stream = rngs.carry.fork() if isinstance(rngs, nnx.Rngs) else rnn.rngs if rngs is None else rngs
+    scans_state = any(isinstance(axis, int) for axis in rnn.state_axes.values())
     flavour = Flavour(
         new_carry=lambda shape: rnn.cell.initialize_carry(shape, stream),
-        products=lambda x, carry: cells.products_of(rnn.cell),
+        products=lambda x_t, carry: cells.products_of(rnn.cell),
         flax_call=functools.partial(nnx.RNN.__call__, rnn, rngs=stream),
-        shares_parameters=not any(isinstance(axis, int) for axis in rnn.state_axes.values()),
+        needs_scan=EACH_STEP_ITS_OWN if scans_state else None,
     )
     return run_rnn(rnn, flavour, inputs, **arguments)

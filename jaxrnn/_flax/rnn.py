@@ -11,11 +11,14 @@ from flax.linen.dtypes import canonicalize_dtype
 from flax.linen.recurrent import flip_sequences
 
 from jaxrnn._flax import cells
+from jaxrnn._flax.parameters import Products
 from jaxrnn._flax.scan import run_scan
 from jaxrnn._layers import checks
 from jaxrnn._layers.cells import SimpleRNN
 from jaxrnn._layers.recurrent import Carry
 from jaxrnn._layers.steps import as_lengths
+
+EACH_STEP_ITS_OWN = "the RNN gives each step its own parameters"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +27,12 @@ class Flavour:
 
     new_carry: Callable[[tuple[int, ...]], Carry]
     """The cell's initial carry, for one step's input shape."""
-    products: Callable[[jax.Array, Carry], cells.Products]
-    """The cell's parameters. linen may first have to create them, for this input and carry."""
+    products: Callable[[jax.ShapeDtypeStruct, Carry], Products]
+    """The cell's parameters. linen may first have to create them, for this step and carry."""
     flax_call: Callable[..., Any]
     """Flax's own `RNN.__call__`."""
-    shares_parameters: bool
-    """Whether every step uses the same parameters."""
+    needs_scan: str | None
+    """Why not even one of Flax's plain cells can be fused in this call, if so."""
 
 
 def run_rnn(
@@ -57,23 +60,28 @@ def run_rnn(
         for name in ("return_carry", "time_major", "reverse", "keep_order")
     }
     reason = cells.why_not_fusable(cell)
-    if reason is None and not flavour.shares_parameters:
-        reason = "the RNN gives each step its own parameters"
-    if reason is not None:
-        _allow_scan(cell, reason, implementation, mask, resets)
-
-    x = checks.as_array("RNN", "inputs", inputs)
+    is_plain, reason = reason is None, reason or flavour.needs_scan
+    # Flax asks only that the inputs have a shape, so a cell of the user's may take a pytree.
+    is_tree = not is_plain and hasattr(inputs, "shape") and not jax.tree_util.all_leaves([inputs])
+    x = inputs if is_tree else checks.as_array("RNN", "inputs", inputs)
     time_axis = _time_axis(x, cell.num_feature_axes, flags["time_major"])
+    if is_plain and mask is None and resets is None:
+        x = _repeated_for(initial_carry, x, time_axis)
     step_shape = x.shape[:time_axis] + x.shape[time_axis + 1 :]
     carry = flavour.new_carry(step_shape) if initial_carry is None else initial_carry
     batch = step_shape[: len(step_shape) - cell.num_feature_axes]
     lengths = None if seq_lengths is None else _clamped(seq_lengths, batch, x.shape[time_axis])
+    if reason is None:
+        products = flavour.products(jax.ShapeDtypeStruct(step_shape, x.dtype), carry)
+        cells.check_products(cell, products, of_its_own_size=initial_carry is None)
+        reason = _why_not_these_types(cell, products, x, carry)
     if reason is not None:
+        _allow_scan(cell, reason, implementation, mask, resets)
         carry, y = run_scan(flavour.flax_call, x, carry, lengths, **flags)
     else:
         carry, y = _run_fused(
             cell,
-            flavour.products(x, carry),
+            products,
             x,
             carry,
             lengths=lengths,
@@ -164,24 +172,50 @@ def _time_axis(x: jax.Array, feature_axes: int, time_major: bool) -> int:
     return 0 if time_major else x.ndim - feature_axes - 1
 
 
+def _repeated_for(carry: Carry, x: jax.Array, time_axis: int) -> jax.Array:
+    """x with as many rows as the carry, along the batch axes where it has only one."""
+    shape = list(x.shape)
+    batch_axes = [axis for axis in range(x.ndim - 1) if axis != time_axis]
+    for part in jax.tree.leaves(carry):
+        for axis, rows in zip(reversed(batch_axes), reversed(jnp.shape(part)[:-1]), strict=False):
+            shape[axis] = rows if shape[axis] == 1 else shape[axis]
+    return x if tuple(shape) == x.shape else jnp.broadcast_to(x, shape)
+
+
 def _clamped(seq_lengths: Any, batch: tuple[int, ...], steps: int) -> jax.Array:
     lengths = as_lengths("RNN", seq_lengths)
     if lengths.size and not jnp.issubdtype(lengths.dtype, jnp.integer):
         raise TypeError(f"RNN: seq_lengths must be integers, got {lengths.dtype}.")
-    if lengths.shape != batch:
+    try:
+        lengths = jnp.broadcast_to(lengths.reshape(()) if lengths.size == 1 else lengths, batch)
+    except (TypeError, ValueError):
         raise ValueError(
-            f"RNN: seq_lengths must have the inputs' batch shape {batch}, got {lengths.shape}."
-        )
+            f"RNN: seq_lengths must broadcast to the inputs' batch shape {batch}, "
+            f"got {lengths.shape}."
+        ) from None
     if lengths.dtype.itemsize < 4:
         lengths = lengths.astype(jnp.int32)
     return jnp.clip(lengths, 0, steps).astype(jnp.int32)
 
 
+def _computing_type(cell: Any, products: Products, x: jax.Array, carry: Carry) -> Any:
+    h = jax.tree.leaves(carry)[-1:]
+    return canonicalize_dtype(x, *jax.tree.leaves(products), *h, dtype=cell.dtype)
+
+
+def _why_not_these_types(cell: Any, products: Products, x: jax.Array, carry: Carry) -> str | None:
+    floats = [jnp.result_type(part) for part in jax.tree.leaves(carry)]
+    floats = [dtype for dtype in floats if jnp.issubdtype(dtype, jnp.inexact)]
+    for dtype in (_computing_type(cell, products, x, carry), *floats):
+        if dtype not in checks.FLOAT_TYPES:
+            return f"this call computes in {jnp.dtype(dtype)}"
+    return None
+
+
 def _run_fused(
-    cell: Any, products: cells.Products, x: jax.Array, carry: Carry, **options: Any
+    cell: Any, products: Products, x: jax.Array, carry: Carry, **options: Any
 ) -> tuple[Carry, jax.Array]:
-    state = jax.tree.leaves(carry)
-    dtype = canonicalize_dtype(x, *jax.tree.leaves(products), *state[-1:], dtype=cell.dtype)
+    state, dtype = jax.tree.leaves(carry), _computing_type(cell, products, x, carry)
     layer = cells.layer_from_products(cell, jax.tree.map(lambda w: w.astype(dtype), products))
     # Two casts, as a residual cell's layer is wider than the `dtype` that Flax rounds x to.
     carry, y = layer(x.astype(dtype).astype(jax.tree.leaves(layer)[0].dtype), carry, **options)

@@ -43,7 +43,12 @@ def run_scan(
     time_axis = 0 if time_major else len(batch)
     steps = jax.lax.broadcasted_iota(jnp.int32, x.shape[: len(batch) + 1], time_axis)
     valid = steps < jnp.expand_dims(lengths, time_axis)
-    x = _where(valid, x, jnp.zeros_like(x))
+
+    def zero_padding(leaf: jax.Array) -> jax.Array:
+        has_rows = leaf.shape[: valid.ndim] == valid.shape  # A step's loss, say, has none.
+        return _where(valid, leaf, jnp.zeros_like(leaf)) if has_rows else leaf
+
+    x = jax.tree.map(zero_padding, x)
     if return_carry:
         rows = (math.prod(batch),)
         final, y = call(
@@ -53,7 +58,7 @@ def run_scan(
         final = jax.tree.map(lambda new, old: _where(lengths > 0, new, old), final, carry)
     else:
         final, y = call(x, carry, lengths)
-    return final, jax.tree.map(lambda leaf: _where(valid, leaf, jnp.zeros_like(leaf)), y)
+    return final, jax.tree.map(zero_padding, y)
 
 
 def _where(flags: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
@@ -63,6 +68,8 @@ def _where(flags: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
 
 def _reshape(tree: Any, first: int, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
     """In each leaf, replaces the axes `old`, which start at axis `first`, by `new`."""
+    if old == new:
+        return tree
     return jax.tree.map(
         lambda leaf: leaf.reshape(*leaf.shape[:first], *new, *leaf.shape[first + len(old) :]), tree
     )

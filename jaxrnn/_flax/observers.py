@@ -1,0 +1,52 @@
+"""Whether anything watches or changes a cell's calls. A fused cell is never called.
+
+Flax has no public way to ask, so this is the one file that reads its private state.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from flax import linen
+from flax.core.scope import in_filter
+from flax.linen.module import _context, _global_interceptor_stack
+
+
+def why_observed_in_linen(rnn: linen.RNN) -> str | None:
+    """What would miss the calls of `rnn`'s cell, or None."""
+    if len(_global_interceptor_stack):
+        return "intercept_methods is active, and may change its calls"
+    # A cell inside Flax's scan can sow only into the collections that the RNN lifts.
+    lifted = (*rnn.variable_axes, rnn.variable_broadcast, rnn.variable_carry)
+    captures = _context.capture_stack and _context.capture_stack[-1]
+    if captures and any(in_filter(collections, "intermediates") for collections in lifted):
+        return "capture_intermediates records its steps"
+    return None
+
+
+@contextlib.contextmanager
+def uncaptured() -> Iterator[None]:
+    """Hides from `capture_intermediates` a call that Flax would make inside its scan."""
+    _context.capture_stack.append(False)
+    try:
+        yield
+    finally:
+        _context.capture_stack.pop()
+
+
+def unobserved_call(cls: type) -> Any:
+    """`cls.__call__`, without the wrappers through which Flax reports it to its observers."""
+    call: Any = cls.__call__
+    while _home_of(call).startswith("flax.") and hasattr(call, "__wrapped__"):
+        call = call.__wrapped__
+    return call
+
+
+def has_replaced_call(cls: type) -> bool:
+    """Whether someone has put a `__call__` of their own on one of Flax's classes."""
+    return _home_of(unobserved_call(cls)) != cls.__module__
+
+
+def _home_of(function: Any) -> str:
+    """The module whose code it is. `functools.wraps` copies `__module__`, but not this."""
+    return getattr(function, "__globals__", {}).get("__name__", "")
