@@ -1,6 +1,7 @@
 """The `jaxrnn` command: how it reads problems, and what it refuses."""
 
 import io
+import json
 import sys
 
 import pytest
@@ -29,8 +30,8 @@ def refusal(capsys, *argv):
     ],
 )
 def test_problems_are_read_as_benchdnn_writes_them(text, sizes, name):
-    assert descriptors.parse(text) == (sizes, name)
-    assert descriptors.parse(str(sizes)) == (sizes, "")
+    assert descriptors.parse(text) == (sizes, name, "")
+    assert descriptors.parse(str(sizes)) == (sizes, "", "")
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_problems_are_read_as_benchdnn_writes_them(text, sizes, name):
     ],
 )
 def test_size_flags_override_defaults_and_problems(command, problem):
-    (case,) = bench._cases(arguments.parse(["bench", *command.split()]))
+    (case,), _ = bench._cases(arguments.parse(["bench", *command.split()]))
     assert str(case.sizes) == problem
 
 
@@ -55,14 +56,14 @@ def test_a_file_may_have_comments_and_several_problems_on_a_line(
     (tmp_path / "problems").write_bytes(data)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
     for path in (str(tmp_path / "problems"), "-"):
-        found = [(sizes.hidden_size, name) for sizes, name in descriptors.read(path)]
+        cases, _ = bench._cases(arguments.parse(["bench", "--file", path]))
+        found = [(case.sizes.hidden_size, case.name) for case in cases]
         assert found == [(1, ""), (2, "é #2"), (3, ""), (4, "")]
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"sic4\n\nsic4slc\n", "line 3: expected a problem"),
         (b"--alg=LBR_GRU\nsic4\n", "line 1: expected a problem, got --alg=LBR_GRU"),
         (b"# nothing\n", "holds no problems"),
         ("sic4".encode("utf-16"), "not UTF-8"),
@@ -74,6 +75,38 @@ def test_a_bad_file_is_refused_before_anything_runs(capsys, tmp_path, data, mess
     if data:
         path.write_bytes(data)
     assert message in refusal(capsys, "bench", "--file", str(path))
+
+
+def bench_file(capsys, tmp_path, text, *flags):
+    (tmp_path / "shapes").write_text(text)
+    status = main(["bench", "--file", str(tmp_path / "shapes"), "--format", "json", *flags])
+    out, err = capsys.readouterr()
+    return status, [result["problem"] for result in json.loads(out or "[]")], err.splitlines()
+
+
+def test_a_projection_may_differ_from_the_initial_state_of_a_single_step(capsys, tmp_path):
+    status, ran, (remark,) = bench_file(capsys, tmp_path, "mb3_sic5_dhc6_dic7", "--check")
+    assert (status, ran) == (0, ["l1t1mb3sic7slc5dhc6dic7"])
+    assert "runs with sic7" in remark
+
+
+def test_problems_that_cannot_run_are_skipped_with_their_reasons(capsys, tmp_path):
+    reasons = {
+        "sic8dhc4": "dic must equal sic",
+        "sic4slc": "expected a problem",
+        "sic4dhc5dic4": "LSTM's projection",
+        "t2000000000mb2000000000sic4": "GB of memory",
+    }
+    status, ran, lines = bench_file(capsys, tmp_path, "\n".join([*reasons, "sic3"]), "--cell=gru")
+    assert (status, ran) == (3, ["l1t1mb2sic3slc3"])
+    assert lines.pop() == "jaxrnn: skipped 4 of the problems."
+    for number, (line, reason) in enumerate(zip(lines, reasons.values(), strict=True), start=1):
+        assert f"line {number}: " in line and reason in line
+
+
+def test_a_file_in_which_nothing_can_run_is_an_error(capsys, tmp_path):
+    status, ran, lines = bench_file(capsys, tmp_path, "sic8dhc4")
+    assert (status, ran, lines[-1]) == (2, [], "jaxrnn: error: none of the problems can run.")
 
 
 @pytest.mark.parametrize(
@@ -104,8 +137,8 @@ def test_a_bad_file_is_refused_before_anything_runs(capsys, tmp_path, data, mess
         ("bench sic4sic5", "sic is given twice"),
         ("bench sic4mb0", "mb must be from 1"),
         ("bench sic4ic3", "expected a problem"),
-        ("bench sic4dic5", "dic must equal sic"),
-        ("bench sic4dlc5", "dlc must equal sic"),
+        ("bench t2sic4dic5", "dic must equal sic"),
+        ("bench sic4dlc5", "dlc must equal dic"),
         ("bench sic4dhc5", "dic5 (it defaults to dhc)"),
         ("bench sic4dhc5dic4 --cell gru", "LSTM's projection"),
     ],

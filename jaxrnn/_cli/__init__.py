@@ -12,24 +12,31 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxrnn._cli import arguments, bench
+from jaxrnn._cli import arguments, bench, report
 from jaxrnn._cli.case import UsageError
 from jaxrnn._runtime import info
 
 
 def _fail(message: str, status: int) -> int:
-    print("jaxrnn:", *message.splitlines(), file=sys.stderr)
+    report.tell(message)
     return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command, and returns 0, 1 if a check failed, or 2 if it could not run."""
+    """Runs the command, and returns its exit status: 0, or one of three kinds of failure.
+
+    1 is a failed check, 2 a command that could not run, and 3 a file with problems that could not.
+    """
     try:
         options = arguments.parse(argv)
         if options.command == "info":
             print(json.dumps(info()), flush=True)
-        elif failures := bench.run(options):
+            return 0
+        failures, skipped = bench.run(options)
+        if failures:
             return _fail(f"check failed for {', '.join(failures)}.", 1)
+        if skipped:
+            return _fail(f"skipped {skipped} of the problems.", 3)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -20,14 +20,31 @@ def _given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
 
 
-def _cases(options: argparse.Namespace) -> list[Case]:
-    problems = [descriptors.parse(text) for text in options.problems]
-    problems += [problem for path in options.file for problem in descriptors.read(path)]
-    layer = {name: getattr(options, name) for name in _LAYER_OPTIONS}
-    return [
-        Case(dataclasses.replace(sizes, **_given(options, arguments.SIZES)), name, **layer)
-        for sizes, name in problems or [(Sizes(), "")]
-    ]
+def _case(text: str | None, options: argparse.Namespace) -> Case:
+    """The problem `text`, or the default one, if it can run here."""
+    sizes, name, remark = descriptors.parse(text) if text is not None else (Sizes(), "", "")
+    layer = {option: getattr(options, option) for option in _LAYER_OPTIONS}
+    case = Case(dataclasses.replace(sizes, **_given(options, arguments.SIZES)), name, **layer)
+    _check_memory(case, options.passes)
+    if remark:
+        report.tell(remark)
+    return case
+
+
+def _cases(options: argparse.Namespace) -> tuple[list[Case], int]:
+    """Those that can run, and how many of the files' cannot. Nobody edits a stock file."""
+    in_files = [problem for path in options.file for problem in descriptors.read(path)]
+    in_command = options.problems or ([] if in_files else [None])
+    cases, skipped = [_case(text, options) for text in in_command], 0
+    for place, text in in_files:
+        try:
+            cases.append(_case(text, options))
+        except UsageError as error:
+            report.tell(f"skipped {place}: {error}")
+            skipped += 1
+    if not cases:
+        raise UsageError("none of the problems can run.")
+    return cases, skipped
 
 
 def _check_memory(case: Case, passes: Iterable[str]) -> None:
@@ -64,11 +81,12 @@ def _time(case: Case, pass_name: str, options: argparse.Namespace, peak: float) 
     }
 
 
-def run(options: argparse.Namespace) -> list[str]:
-    """Prints the results, and returns the passes whose check failed."""
-    cases, failures = _cases(options), []
-    for case in cases:
-        _check_memory(case, options.passes)
+def run(options: argparse.Namespace) -> tuple[list[str], int]:
+    """Prints the results. Returns the passes whose check failed, and the count of skipped lines."""
+    if not _runtime.has_cpu_backend():
+        raise UsageError("bench times the CPU, which JAX_PLATFORMS leaves out. Add cpu to it.")
+    cases, skipped = _cases(options)
+    failures = []
 
     def results() -> Iterator[report.Result]:
         machine = _runtime.info()
@@ -94,4 +112,4 @@ def run(options: argparse.Namespace) -> list[str]:
         settings["max_threads"] = options.threads
     with _runtime.override(**settings), jax.default_device(jax.local_devices(backend="cpu")[0]):
         report.FORMATS[options.format](results())
-    return failures
+    return failures, skipped

@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxrnn._cli.case import MAX_SIZE, Sizes, UsageError
 
@@ -12,8 +13,14 @@ _DESCRIPTOR = re.compile(rf'_*(?P<fields>(?:{_FIELD.pattern})+)(?:n(?P<name>"[^"
 _COMMENT_OR_WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#])+')
 
 
-def parse(text: str) -> tuple[Sizes, str]:
-    """A problem's sizes and its name, which may be empty."""
+class Descriptor(NamedTuple):
+    sizes: Sizes
+    name: str = ""
+    remark: str = ""
+    """How `sizes` differ from what was written, if they do."""
+
+
+def parse(text: str) -> Descriptor:
     match = _DESCRIPTOR.fullmatch(text)
     if not match:
         raise UsageError(
@@ -33,13 +40,15 @@ def parse(text: str) -> tuple[Sizes, str]:
     sic = given["sic"]
     dhc = given.get("dhc", sic)
     dic = given.get("dic", dhc)
-    for key, size in {"dic": dic, "dlc": given.get("dlc", dic)}.items():
-        if size != sic:
-            default = "" if key in given else " (it defaults to dhc)"
-            raise UsageError(
-                f"{text}: {key} must equal sic, since a step's output is the next one's state, "
-                f"got {key}{size}{default} and sic{sic}."
-            )
+    if given.get("dlc", dic) != dic:
+        raise UsageError(f"{text}: dlc must equal dic, got dlc{given['dlc']} and dic{dic}.")
+    # benchdnn lets a single step start from an h of another size. Its files size projections so.
+    if dic != sic and (dic == dhc or given.get("t", 1) > 1):
+        default = "" if "dic" in given else " (it defaults to dhc)"
+        raise UsageError(
+            f"{text}: dic must equal sic, since a step's output is the next one's state, "
+            f"got dic{dic}{default} and sic{sic}."
+        )
     sizes = Sizes(
         layers=given.get("l", 1),
         steps=given.get("t", 1),
@@ -48,11 +57,12 @@ def parse(text: str) -> tuple[Sizes, str]:
         hidden_size=dhc,
         projection_size=None if dic == dhc else dic,
     )
-    return sizes, (match["name"] or "").strip('"')
+    remark = "" if dic == sic else f"{text} runs with sic{dic}, the size of its projection."
+    return Descriptor(sizes, (match["name"] or "").strip('"'), remark)
 
 
-def read(path: str) -> list[tuple[Sizes, str]]:
-    """The problems in a file, or for "-" in standard input."""
+def read(path: str) -> list[tuple[str, str]]:
+    """The place and text of each problem in a file, or for "-" in standard input."""
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
         lines = data.decode("utf-8-sig").splitlines()
@@ -65,14 +75,14 @@ def read(path: str) -> list[tuple[Sizes, str]]:
     for number, line in enumerate(lines, start=1):
         # benchdnn continues a line with a backslash. Here a line's end is just another space.
         for word in _COMMENT_OR_WORD.findall(line.rstrip().removesuffix("\\")):
-            if word.startswith("#"):
-                continue
-            try:
-                if word.startswith("--"):
-                    raise UsageError(f"expected a problem, got {word}. Options go in the command.")
-                problems.append(parse(word))
-            except UsageError as error:
-                raise UsageError(f"{path}, line {number}: {error}") from error
+            place = f"{path}, line {number}"
+            # An option cannot be skipped: it changes what the lines after it mean.
+            if word.startswith("--"):
+                raise UsageError(
+                    f"{place}: expected a problem, got {word}. Options go in the command."
+                )
+            if not word.startswith("#"):
+                problems.append((place, word))
     if not problems:
         raise UsageError(f"{path} holds no problems.")
     return problems

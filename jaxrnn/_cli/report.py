@@ -11,6 +11,11 @@ Result = dict[str, Any]
 """The fields of one timed pass. Under "errors" is a list with the fields of each checked output."""
 
 
+def tell(message: str) -> None:
+    """One line on standard error, where it stays out of the results."""
+    print("jaxrnn:", *message.splitlines(), file=sys.stderr)
+
+
 def _heading(result: Result) -> str:
     layer = ("cell", "activation", "direction", "dtype", "weight_scale")
     blocks = [f"{name} {result[name]}" for name in result if "_block" in name and result[name]]
