@@ -41,8 +41,13 @@ def targets(text):
 def test_insisting_on_kernels_names_the_three_targets(installed, cell):
     text = lowered(training("ffi"), random_layer(cell), X)
     assert sorted(targets(text)) == ["cuda_bwd", "cuda_fwd", "cuda_upd"]
-    assert set(targets(text)) == set(_runtime.cuda_handlers)
     assert "stablehlo.while" not in text
+
+
+@pytest.mark.skipif(not _runtime.cuda_handlers, reason="needs the CUDA extension")
+def test_the_extension_has_the_targets_that_a_program_names():
+    text = lowered(training("ffi"), random_layer("gru"), X)
+    assert set(targets(text)) == set(_runtime.cuda_handlers)
 
 
 def test_int8_names_the_forward_target(installed):

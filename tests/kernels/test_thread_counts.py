@@ -7,6 +7,7 @@ import sys
 import jax
 import numpy as np
 import reference
+from kernel_paths import taking
 from support import (
     CELL_KINDS,
     assert_close,
@@ -26,6 +27,13 @@ PLANS = [
     {"use_all_threads": True, "split": "columns"},
     {"use_all_threads": True, "row_block": 5, "column_block": 1, "chunk_rows": 1},
 ]
+AIMED_AT = {
+    "short call": ("lstm", 1, 40, 300, 1),
+    "recurrent unpacked": ("gru", 1, 20, 530, 9),
+    "handover": ("lstm", 12, 6, 20, 300),
+    "packed on use": ("gru", 9, 270, 130, 1),
+    "segments": ("gru", 70, 6, 20, 32),
+}
 
 
 def assert_same_for_all_threads(compute):
@@ -52,12 +60,11 @@ def check_everything():
     rng = np.random.default_rng(0)
     ragged = {"lengths": rng.integers(0, 10, 23), "resets": rng.random((23, 9)) < 0.2}
     for cell in CELL_KINDS:
-        check_layer(cell, 23, 21, 75, 9, **ragged)
-    check_layer("lstm", 1, 40, 300, 1)  # unpacked
-    check_layer("gru", 1, 20, 530, 9)  # R unpacked, in several blocks
-    check_layer("lstm", 12, 6, 20, 300)  # long enough for rows to be handed over
-    check_layer("gru", 9, 270, 130, 1)  # packed on use
-    check_layer("gru", 70, 6, 20, 32)  # weight gradients in segments
+        with taking("split rows", "split columns", "row blocks"):
+            check_layer(cell, 23, 21, 75, 9, **ragged)
+    for path, problem in AIMED_AT.items():
+        with taking(path):
+            check_layer(*problem)
     check_layer("dense_tanh", 50, 300, 140, 3)
 
     layers = jax.tree.map(
@@ -65,7 +72,8 @@ def check_everything():
     )
     inputs = random_inputs(random_layer("lstm", 9, 40), (7,), 6)
     ensemble = jax.jit(jax.vmap(lambda layer: values_and_gradients(layer, *inputs)))
-    assert_same_for_all_threads(lambda: ensemble(layers))
+    with taking("across groups"):
+        assert_same_for_all_threads(lambda: ensemble(layers))
 
 
 def test_results_are_the_same_for_any_number_of_threads():

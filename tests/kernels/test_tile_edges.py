@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 import reference
+from kernel_paths import taking
 from support import (
     CELL_KINDS,
     TOLERANCES,
@@ -22,8 +23,7 @@ from jaxrnn._runtime import override
 ISAS = jaxrnn.info()["available_isas"]
 
 # (N, C, K, T). Tiles have 1 to 6 rows and 1 to 8 vectors, of 2 to 16 lanes. Sums are cut at a depth
-# of 256, batches at 96 rows and the weights' gradients at 1024 steps. Nothing is packed for 6 rows
-# in one or two steps, nor a large R for a single row. A larger single step is packed on use.
+# of 256. The other limits are in PATHS.
 EDGES = [
     (1, 1, 1, 3),
     (1, 5, 129, 1),
@@ -43,6 +43,14 @@ EDGES = [
     (1, 517, 3, 200),
     (1, 11, 523, 7),
 ]
+PATHS = {
+    (1, 5, 129, 1): ["short call"],
+    (2, 9, 33, 2): ["short call"],
+    (7, 17, 32, 3): ["packed ahead"],
+    (7, 17, 32, 1): ["packed on use"],
+    (193, 2, 17, 11): ["row blocks", "segments"],
+    (1, 11, 523, 7): ["recurrent unpacked"],
+}
 CELLS = (*CELL_KINDS, "dense_tanh")
 # The sizes go through code that all cells share, so each cell takes a third of them.
 CASES = [
@@ -69,6 +77,13 @@ def test_sizes_around_the_edges(cell, sizes, dtype):
     check_on_every_isa(cell, sizes, dtype)
 
 
+@pytest.mark.parametrize("sizes", PATHS, ids=str)
+def test_sizes_take_the_paths_that_they_aim_at(sizes):
+    """On one thread, since the plan for more depends on the machine."""
+    with override(max_threads=1), taking(*PATHS[sizes]):
+        check_on_every_isa("lstm", sizes, "float32")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("cell", ["lstm", "gru", "classic_gru"])
 @pytest.mark.soak
@@ -80,12 +95,14 @@ def test_the_batch_shape_of_the_benchmarks(cell, dtype):
 def test_ragged_batch_larger_than_a_row_block(cell):
     rng = np.random.default_rng(0)
     options = {"lengths": rng.integers(0, 8, 200), "resets": rng.random((200, 7)) < 0.2}
-    check_on_every_isa(cell, (200, 5, 19, 7), "float32", reverse=True, **options)
+    with taking("row blocks"):
+        check_on_every_isa(cell, (200, 5, 19, 7), "float32", reverse=True, **options)
 
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_streaming_sizes_that_are_not_packed(cell):
-    check_on_every_isa(cell, (2, 7, 21, 2), "float32")
+    with taking("short call"):
+        check_on_every_isa(cell, (2, 7, 21, 2), "float32")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -100,9 +117,11 @@ def test_unpacked_weights_give_the_bits_of_packed_ones(cell, steps, dtype):
         return jax.tree.map(lambda array: array[:1], tree)
 
     for isa in ISAS:
-        with override(isa=isa):
-            alone = layer(*first_row((x, carry)), implementation="ffi")
-            assert_equal(alone, first_row(layer(x, carry, implementation="ffi")))
+        with override(isa=isa, max_threads=1):
+            with taking("short call" if steps == 1 else "recurrent unpacked"):
+                alone = jax.device_get(layer(*first_row((x, carry)), implementation="ffi"))
+            with taking("packed on use" if steps == 1 else "packed ahead"):
+                assert_equal(alone, first_row(layer(x, carry, implementation="ffi")))
 
 
 @pytest.mark.parametrize("time_major", [False, True])
@@ -133,22 +152,27 @@ def test_a_short_call_under_every_mask_and_reset(cell, reverse, time_major):
         )
         return final, laid_out(y)
 
-    together = jax.device_get(run(slice(None)))
+    with taking(never=["short call"]):
+        together = jax.device_get(run(slice(None)))
     for first in range(len(patterns)):
         rows = (first + np.array([0, 5, 7])) % len(patterns)
-        assert_equal(run(rows), jax.tree.map(lambda array, rows=rows: array[rows], together))
+        with taking("short call"):
+            assert_equal(run(rows), jax.tree.map(lambda array, rows=rows: array[rows], together))
 
 
 def test_a_scan_of_steps_gives_the_bits_of_the_sequence():
     """Such calls follow each other so closely that they share their helper threads."""
     layer = random_layer("lstm", 130, 260)
     x, carry, _ = random_inputs(layer, (1,), 400, time_major=True)
-    stepped = jax.jit(lambda layer, carry, x: jax.lax.scan(layer.step, carry, x))(layer, carry, x)
+    scan = jax.jit(lambda layer, carry, x: jax.lax.scan(layer.step, carry, x))
+    with taking("in series"):
+        stepped = jax.device_get(scan(layer, carry, x))
     assert_equal(stepped, layer(x, carry, time_major=True, implementation="ffi"))
 
 
 def test_dense_result_larger_than_a_block():
-    check_on_every_isa("dense_tanh", (260, 1030, 1025, 2), "float32")
+    with taking("result blocks"):
+        check_on_every_isa("dense_tanh", (260, 1030, 1025, 2), "float32")
 
 
 @pytest.mark.parametrize("isa", ISAS)

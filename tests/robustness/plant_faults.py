@@ -24,7 +24,6 @@ class Fault(NamedTuple):
 
 
 SEQUENCES = "tests/layers/test_sequences.py::"
-# None is in a file that the kernels include, since those take most of the time to compile.
 FAULTS = {
     "swap two gates in plain JAX": Fault(
         "jaxrnn/_plain/gru.py",
@@ -68,6 +67,18 @@ FAULTS = {
         "if ((control & kReset) && descending_ && forward_)",
         SEQUENCES + "test_reset_equals_two_separate_runs[gru-forward-ffi]",
     ),
+    "in a cell, leave out the reset gate's factor in a gradient": Fault(
+        "ffi/cells/gru.h",
+        "unit.save(kRecalled, d_candidate * reset);",
+        "unit.save(kRecalled, d_candidate);",
+        "tests/kernels/test_passes.py::test_each_pass_equals_its_plain_form[gru]",
+    ),
+    "in a kernel, leave the last rows of a weight unpacked": Fault(
+        "ffi/kernels/pack.h",
+        "for (; k < depth; ++k) pack_rows",
+        "for (; k < depth - 1; ++k) pack_rows",
+        "tests/kernels/test_tile_edges.py::test_sizes_around_the_edges[gru-(7, 17, 32, 3)-float64]",
+    ),
 }
 
 
@@ -80,6 +91,8 @@ def configure(tree):
     options = {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_FLAGS_RELEASE": "-O1",
+        "JAXRNN_WITH_AVX2": "OFF",
+        "JAXRNN_WITH_AVX512": "OFF",
         "CMAKE_LIBRARY_OUTPUT_DIRECTORY": tree / "jaxrnn",
         "Python_EXECUTABLE": sys.executable,
     }
