@@ -7,14 +7,8 @@ enable_language(CUDA)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
-# cuBLAS is beside nvcc, or else in the wheel that JAX has brought. FindCUDAToolkit would look for
-# libcublas.so, which the wheel does not have.
 string(REGEX MATCH "^[0-9]+" cuda_major ${CMAKE_CUDA_COMPILER_VERSION})
-set(wheel ${jaxlib_dir}/../nvidia/cu${cuda_major})
-find_library(JAXRNN_CUBLAS libcublas.so.${cuda_major} REQUIRED
-             HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${wheel}/lib)
-find_path(JAXRNN_CUBLAS_HEADERS cublas_v2.h REQUIRED
-          HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${wheel}/include)
+include(${CMAKE_CURRENT_LIST_DIR}/cublas.cmake)
 
 # What the extension shares with the tests' host device.
 add_library(jaxrnn_calls STATIC ${JAXRNN_ROOT}/core/call.cc ${JAXRNN_ROOT}/xla/decode.cc)
