@@ -65,9 +65,10 @@ bench: $(VENV)/.built $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.precision
 
-# Installs nothing, so that it runs offline. docs/cuda.md lists what $(PYTHON) must have.
+# Downloads nothing, so that it runs offline. docs/cuda.md lists what $(PYTHON) must have.
+# To run only some stages: make check-gpu STAGES="smoke timings"
 check-gpu:
-	PYTHON=$(PYTHON) tests/cuda/check-gpu
+	PYTHON=$(PYTHON) tests/cuda/check-gpu $(STAGES)
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
