@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from jaxrnn._flax import initializers
 from jaxrnn._flax.initializers import Initializer
 from jaxrnn._layers import checks
-from jaxrnn._layers.composites import Bidirectional, Stack, idle_dropout
+from jaxrnn._layers.composites import Bidirectional, Stack
 from jaxrnn._layers.recurrent import RecurrentLayer
 
 Tree = Mapping[str, Any]
@@ -49,7 +49,12 @@ class Architecture:
         Stack([self._template(1)], dropout=self.dropout)
         if self.dropout and self.num_layers == 1:
             # Always from this line, so that Python shows it once and not for each call.
-            warnings.warn(idle_dropout(name, self.dropout), stacklevel=1)
+            warnings.warn(
+                f"{name}: dropout={self.dropout} acts between layers, so with num_layers=1 it does "
+                "nothing. It is not recurrent_dropout, which acts on h between steps. To drop "
+                "inputs or outputs, put a Dropout beside the module.",
+                stacklevel=1,
+            )
 
     @property
     def has_dropout(self) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,15 +29,6 @@ def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
             hint += "anything else between layers, call them one after the other."
         raise TypeError(f"{owner}: {name} must be a recurrent layer, got {came}.{hint}")
     return layer
-
-
-def idle_dropout(owner: str, rate: float) -> str:
-    """The warning for a rate of dropout that has only one layer to act on."""
-    return (
-        f"{owner}: dropout={rate} acts between layers, so with one layer it does nothing. It is "
-        "not recurrent_dropout, which acts on h between steps. To drop inputs or outputs, do so "
-        "outside the layer."
-    )
 
 
 def _split_key(key: jax.Array | None, count: int) -> Sequence[jax.Array | None]:
@@ -274,8 +264,6 @@ class Stack(RecurrentLayer):
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
     ) -> tuple[Carry, jax.Array]:
         layers, carries = self._children, list(self._carries(carry))
-        if key is not None and self.dropout and len(layers) == 1:
-            warnings.warn(idle_dropout("Stack", self.dropout), stacklevel=1)
         keys = iter(_split_key(key, 2 * len(layers) - 1))
         for i, layer in enumerate(layers):
             if i > 0:

@@ -19,15 +19,15 @@ def register_for_export(cls: type) -> None:
     """Registers a dataclass that is a pytree. Exported programs know it by its bare name."""
     fields = dataclasses.fields(cls)
     options = [field.name for field in fields if field.metadata.get("static")]
-    children = [field.name for field in fields if field.name not in options]
+    child_names = [field.name for field in fields if field.name not in options]
 
     def serialize(values: Sequence[Any]) -> bytes:
         named = {name: _to_json(value) for name, value in zip(options, values, strict=True)}
-        return json.dumps({"children": children, "options": named}).encode()
+        return json.dumps({"children": child_names, "options": named}).encode()
 
-    def rebuild(stored: Any, values: Sequence[Any]) -> Any:
-        named = {name: _from_json(value) for name, value in stored["options"].items()}
-        return cls(**dict(zip(stored["children"], values, strict=True)), **named)
+    def rebuild(aux_data: Any, children: Sequence[Any]) -> Any:
+        named = {name: _from_json(value) for name, value in aux_data["options"].items()}
+        return cls(**dict(zip(aux_data["children"], children, strict=True)), **named)
 
     jax.export.register_pytree_node_serialization(
         cls,

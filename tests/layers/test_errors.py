@@ -162,8 +162,3 @@ def test_wrong_shape_or_value(message):
 def test_wrong_type(message):
     with pytest.raises(TypeError, match=message):
         TYPE_ERRORS[message]()
-
-
-def test_dropout_in_a_stack_of_one_warns_that_it_does_nothing():
-    with pytest.warns(UserWarning, match="Stack: dropout=0.375 acts between layers"):
-        Stack([gru], dropout=0.375)(x, key=key)
