@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -46,6 +47,14 @@ class Architecture:
         checks.as_flag(name, "bidirectional", self.bidirectional)
         checks.check_choice(name, "merge", self.merge, ("concat", "sum"))
         Stack([self._template(1)], dropout=self.dropout)
+        if self.dropout and self.num_layers == 1:
+            # Always from this line, so that Python shows it once and not for each call.
+            warnings.warn(
+                f"{name}: dropout={self.dropout} acts between layers, so with num_layers=1 it does "
+                "nothing. It is not recurrent_dropout, which acts on h between steps. To drop "
+                "inputs or outputs, put a Dropout beside the module.",
+                stacklevel=1,
+            )
 
     @property
     def has_dropout(self) -> bool:

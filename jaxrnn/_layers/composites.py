@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks
-from jaxrnn._layers.layer import STATIC, pytree
+from jaxrnn._layers.layer import STATIC, Layer, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 
@@ -19,7 +19,15 @@ _QUANTIZE_WHOLE = "For uint8 output, pass the whole composite to quantize."
 
 def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
     if not isinstance(layer, RecurrentLayer):
-        raise TypeError(f"{owner}: {name} must be a recurrent layer, got {type(layer).__name__}.")
+        came = type(layer).__name__
+        hint = ""
+        if isinstance(layer, type):
+            came = f"the class {layer.__name__}"
+        elif callable(layer):
+            came = getattr(layer, "__name__", came)
+            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN and composites of them. To put "
+            hint += "anything else between layers, call them one after the other."
+        raise TypeError(f"{owner}: {name} must be a recurrent layer, got {came}.{hint}")
     return layer
 
 
@@ -58,6 +66,9 @@ class Reversed(RecurrentLayer):
     @property
     def _is_causal(self) -> bool:
         return False
+
+    def _check_parts(self) -> None:
+        self._inner._check_parts()
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return self._inner._zero_carry(batch_shape, dtype)
@@ -134,6 +145,10 @@ class Bidirectional(RecurrentLayer):
     def _is_causal(self) -> bool:
         return False
 
+    def _check_parts(self) -> None:
+        for name in ("forward", "backward"):
+            _child("Bidirectional", name, getattr(self, name))._check_parts()
+
     def _carries(self, carry: Carry) -> Sequence[Carry]:
         return self._split_carry(carry, 2, "a tuple (forward, backward)")
 
@@ -191,6 +206,12 @@ class Stack(RecurrentLayer):
             object.__setattr__(self, "layers", tuple(self.layers))
             if not self.layers:
                 raise ValueError("Stack: layers must hold at least one layer, got none.")
+            # Placeholders may be anything, but a function beside a layer is none. It cannot wait
+            # for the call, since the caller's own `jit` or `grad` would trip over it first.
+            has_layer = any(isinstance(part, Layer) for part in self.layers)
+            for i, part in enumerate(self.layers if has_layer else ()):
+                if callable(part) and not isinstance(part, Layer):
+                    _child("Stack", f"layers[{i}]", part)
         if not isinstance(self.dropout, numbers.Real):
             raise TypeError(f"Stack: dropout must be a Python number, got {self.dropout!r}.")
         if not 0 <= self.dropout < 1:
@@ -221,6 +242,10 @@ class Stack(RecurrentLayer):
     @property
     def _is_causal(self) -> bool:
         return all(layer._is_causal for layer in self._children)
+
+    def _check_parts(self) -> None:
+        for layer in self._children:
+            layer._check_parts()
 
     def _carries(self, carry: Carry) -> Sequence[Carry]:
         count = len(self._children)
