@@ -9,9 +9,10 @@ constexpr Index kMaxSegments = 16;
 constexpr Index kMaxSumBytes = 16 << 20;
 constexpr Index kBlockRows = 48;
 constexpr Index kBlockBytes = 2 << 20;
-constexpr Index kTileBytes = 12 << 10;
+constexpr Index kTileBytes = 16 << 10;
 constexpr Index kMaxTileRows = 16;
 constexpr Index kHistoryRows = 128;
+constexpr Index kHistoryBytes = 8 << 20;
 
 struct Work {
   double weights = 0;           // elements, in all products
@@ -109,7 +110,8 @@ LoopPlan plan_loop(const Loop& loop, const Resources& resources) {
   plan.block_rows = ceil_div(rows, ceil_div(rows, or_else(settings.row_block, fitting)));
   const Index in_l1 = std::clamp<Index>(kTileBytes / bytes_of(kTile), 1, kMaxTileRows);
   plan.tile_rows = ceil_div(plan.block_rows, ceil_div(plan.block_rows, in_l1));
-  const Index history = or_else(settings.chunk_rows, kHistoryRows);
+  const Index history = or_else(
+      settings.chunk_rows, std::clamp<Index>(kHistoryBytes / bytes_of(kHistory), 1, kHistoryRows));
   plan.history_steps = work.sums > 0 ? smaller(ceil_div(history, plan.block_rows), loop.steps) : 1;
   return plan;
 }

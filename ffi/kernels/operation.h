@@ -52,8 +52,9 @@ struct Rows {
 };
 
 enum class Form {
-  kMap,     // element by element
-  kReduce,  // one element from each run
+  kMap,      // element by element
+  kReduce,   // one element from each run
+  kSumRuns,  // one run from all
 };
 
 template <class T>

@@ -41,9 +41,9 @@ struct Table {
     return map<200>(name, [](V x, V y) { return functions::library<kFloat, kDouble>(x, y); });
   }
 
-  template <class Combine, class Identity>
+  template <int kSources = 1, class Combine, class Identity>
   static constexpr Operation<T> reduce(const char* name, Combine, Identity) {
-    return {name, Form::kReduce, 1, 2, reduce_rows<T, Combine, Identity>};
+    return {name, Form::kReduce, kSources, 2, reduce_rows<T, Combine, Identity, kSources>};
   }
 
   // To the nearest number of a narrower type, and back.
@@ -73,6 +73,10 @@ struct Table {
   static const Operation<T>* rows() {
     using namespace functions;
     using integers::shifted;
+    constexpr auto add = [](V a, V b) { return a + b; };
+    constexpr auto larger = [](V a, V b) { return maximum(a, b); };
+    constexpr auto smaller = [](V a, V b) { return minimum(a, b); };
+    constexpr auto zero = [] { return 0; };
     static constexpr Operation<T> kRows[] = {
         map("copy", [](V x) { return x; }),
         map("splat", [](V x) { return of(bits(x)[0] - typename V::Bits{}); }),
@@ -172,12 +176,12 @@ struct Table {
                  return shifted(by, shift, of(ints(x) < 0));
                }),
 
-        reduce(
-            "reduce_add", [](V a, V b) { return a + b; }, [] { return 0; }),
-        reduce(
-            "reduce_max", [](V a, V b) { return maximum(a, b); }, [] { return -kInfinity<T>; }),
-        reduce(
-            "reduce_min", [](V a, V b) { return minimum(a, b); }, [] { return kInfinity<T>; }),
+        reduce("reduce_add", add, zero),
+        reduce<2>("reduce_mul_add", add, zero),
+        reduce("reduce_max", larger, [] { return -kInfinity<T>; }),
+        reduce("reduce_min", smaller, [] { return kInfinity<T>; }),
+        {"sum_runs", Form::kSumRuns, 1, 1, sum_runs<T, 0>},
+        {"sum_runs_mul", Form::kSumRuns, 2, 1, sum_runs<T, 0, 1>},
         {},
     };
     return kRows;

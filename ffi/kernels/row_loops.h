@@ -57,30 +57,71 @@ template <class T, class Function, int kVectors, int... kSource>
   }
 }
 
-// `Identity` gives the value that changes nothing.
-template <class T, class Combine, class Identity>
+// `Identity` gives the value that changes nothing. With two sources, their products are combined.
+template <class T, class Combine, class Identity, int kSources>
 [[gnu::flatten]] void reduce_rows(const Operands& operands, const Rows<T>& rows) {
   using V = Vec<T>;
   constexpr Index kLanes = V::kLanes;
-  const Index width = operands.width, whole = width / kLanes * kLanes;
+  const Index width = operands.width, whole = width / kLanes * kLanes, count = rows.count;
   const V identity(Identity{}());
   const Ints<T> in_tail = lane_numbers<T>() < static_cast<Int<T>>(width - whole);
-  for (Index run = 0; run < operands.count; ++run) {
-    for (Index row = 0; row < rows.count; ++row) {
-      const T* from =
-          rows.at(operands.sources[0], run) + row * rows.stride[operands.sources[0].space];
+  const Operand first = operands.sources[0], last = operands.sources[kSources - 1];
+  const Operand target = operands.target;
+  for (Index row = 0; row < count; ++row) {
+    const T* a = rows.at(first) + row * rows.stride[first.space];
+    const T* b = rows.at(last) + row * rows.stride[last.space];
+    T* to = rows.at(target) + row * rows.stride[target.space];
+    for (Index run = 0, runs = operands.count; run < runs; ++run) {
+      const auto term = [&](Index i) JAXRNN_INLINE_LAMBDA {
+        const V x = V::load(a + run * first.stride + i);
+        return kSources == 1 ? x : x * V::load(b + run * last.stride + i);
+      };
       V even = identity, odd = identity;
       Index i = 0;
       for (; i + 2 * kLanes <= whole; i += 2 * kLanes) {
-        even = Combine()(even, V::load(from + i));
-        odd = Combine()(odd, V::load(from + i + kLanes));
+        even = Combine()(even, term(i));
+        odd = Combine()(odd, term(i + kLanes));
       }
-      if (i < whole) even = Combine()(even, V::load(from + i));
-      if (whole < width) odd = Combine()(odd, select(in_tail, V::load(from + whole), identity));
+      if (i < whole) even = Combine()(even, term(i));
+      if (whole < width) odd = Combine()(odd, select(in_tail, term(whole), identity));
       // A whole vector, so that the next instruction's load finds it in the store buffer.
-      const V total(Combine()(even, odd).fold(Combine()));
-      total.store(rows.at(operands.target, run) + row * rows.stride[operands.target.space]);
+      V(Combine()(even, odd).fold(Combine())).store(to + run * target.stride);
     }
+  }
+}
+
+template <class T, int kVectors, int... kSource>
+JAXRNN_INLINE void sum_vectors(const Operands& operands, const Rows<T>& rows, Index row,
+                               Index column) {
+  using V = Vec<T>;
+  const Operand sources[] = {operands.sources[kSource]...};
+  const T* from[] = {rows.at(sources[kSource]) + row * rows.stride[sources[kSource].space] +
+                     column * sources[kSource].step...};
+  V sums[kVectors];
+  unrolled<kVectors>([&](int i) JAXRNN_INLINE_LAMBDA { sums[i] = V(0); });
+  for (Index run = 0, runs = operands.count; run < runs; ++run) {
+    unrolled<kVectors>([&](int i) JAXRNN_INLINE_LAMBDA {
+      sums[i] = sums[i] + (V::load(from[kSource] + run * sources[kSource].stride +
+                                   i * V::kLanes * sources[kSource].step) *
+                           ...);
+    });
+  }
+  T* to = rows.at(operands.target) + row * rows.stride[operands.target.space] + column;
+  unrolled<kVectors>([&](int i) JAXRNN_INLINE_LAMBDA { sums[i].store(to + i * V::kLanes); });
+}
+
+// The sum of all runs, or of the products of two sources' runs: a vector times a matrix.
+template <class T, int... kSource>
+[[gnu::flatten]] void sum_runs(const Operands& operands, const Rows<T>& rows) {
+  constexpr Index kLanes = Vec<T>::kLanes;
+  const Index width = round_up(operands.width, kLanes);
+  for (Index row = 0; row < rows.count; ++row) {
+    Index i = 0;
+    for (; i + 4 * kLanes <= width; i += 4 * kLanes)
+      sum_vectors<T, 4, kSource...>(operands, rows, row, i);
+    for (; i + 2 * kLanes <= width; i += 2 * kLanes)
+      sum_vectors<T, 2, kSource...>(operands, rows, row, i);
+    if (i < width) sum_vectors<T, 1, kSource...>(operands, rows, row, i);
   }
 }
 

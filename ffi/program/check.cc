@@ -130,7 +130,7 @@ class Checker {
   void check_pointwise(const Operation<float>& operation) const {
     require(it_.count * it_.width <= kMaxSpaceSize, "is too long");
     const bool reduces = operation.form == Form::kReduce;
-    fits(it_.target, it_.count, reduces ? 1 : it_.width);
+    fits(it_.target, operation.form == Form::kSumRuns ? 1 : it_.count, reduces ? 1 : it_.width);
     for (const Operand& source : std::span(it_.sources, operation.sources)) {
       fits(source, it_.count, source.step == 1 || reduces ? it_.width : 1);
     }

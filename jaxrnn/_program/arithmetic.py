@@ -132,13 +132,27 @@ class Arithmetic:
         is_narrow = is_float(dtype) and dtype != self.builder.lane
         return self.map(f"to_{dtype.name}", view) if is_narrow else view
 
+    def sum_of_products(self, dtype: Any, a: View, b: View, axes: Any) -> View:
+        views = [_with_last(view, axes) for view in np.broadcast_arrays(a, b)]
+        if is_float(dtype) and all(map(_lies_together, views)):
+            return self.builder.reduce("reduce_mul_add", *views)
+        total = self._sum_runs(dtype, *views)
+        return (
+            self.reduce("add", dtype, self.apply("mul", dtype, a, b), axes)
+            if total is None
+            else total
+        )
+
+    def _sum_runs(self, dtype: Any, *views: View) -> View | None:
+        return self.builder.sum_runs(*views) if is_float(dtype) and views[0].shape[-1] > 2 else None
+
     def reduce(self, name: str, dtype: Any, view: View, axes: Any) -> View:
         """Combines the elements along `axes` with the primitive `name`."""
-        kept = [axis for axis in range(view.ndim) if axis not in axes]
-        view = view.transpose(*kept, *sorted(axes)).reshape(*(view.shape[i] for i in kept), -1)
-        lie_together = view.shape[-1] > 2 and (np.diff(view[..., :2]) == 1).all()
-        if is_float(dtype) and f"reduce_{name}" in CYCLES and lie_together:
+        view = _with_last(view, axes)
+        if is_float(dtype) and f"reduce_{name}" in CYCLES and _lies_together(view):
             return self.builder.reduce(f"reduce_{name}", view)
+        if name == "add" and (total := self._sum_runs(dtype, view)) is not None:
+            return total
         view, rest = np.moveaxis(view, -1, 0), []
         while len(view) > 1:
             half, is_odd = divmod(len(view), 2)
@@ -170,6 +184,16 @@ class Arithmetic:
             return view
         sign = self.number(half, dtype)
         return self.map("int_sub", self.map("int_xor", view, sign), sign)
+
+
+def _with_last(view: View, axes: Any) -> View:
+    """The view with these axes joined into a last one."""
+    kept = [axis for axis in range(view.ndim) if axis not in axes]
+    return view.transpose(*kept, *sorted(axes)).reshape(*(view.shape[i] for i in kept), -1)
+
+
+def _lies_together(view: View) -> bool:
+    return view.shape[-1] > 2 and bool((np.diff(view[..., :2]) == 1).all())
 
 
 def _select_n(maths: Arithmetic, op: Op, which: View, first: View, *others: View) -> View:

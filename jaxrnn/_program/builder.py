@@ -148,14 +148,43 @@ class Builder:
             self._known[key] = self._compute(name, sources)
         return np.broadcast_to(self._known[key], shape)
 
-    def reduce(self, name: str, view: View) -> View:
+    def reduce(self, name: str, *views: View) -> View:
         """One element from each run along the last axis."""
-        runs = self.in_runs(view).reshape(-1, view.shape[-1])
-        target = self._result(len(runs), runs[:, 0], is_splat=len(runs) == 1)
-        starts = np.stack([self.view(target, (-1,)), runs[:, 0]])
-        pieces = self._merge(starts, [view.shape[-1]] * len(runs), np.ones_like(starts))
-        self.add(Node(name, pieces))
-        return self.view(target, view.shape[:-1])
+        *shape, width = views[0].shape
+        firsts = np.stack([self.in_runs(view)[..., 0].ravel() for view in views])
+        count = firsts.shape[1]
+        target = self._result(count, firsts, is_splat=count == 1)
+        starts = np.stack([self.view(target, (-1,)), *firsts])
+        self.add(Node(name, self._merge(starts, [width] * count, np.ones_like(starts))))
+        return self.view(target, tuple(shape))
+
+    def sum_runs(self, *views: View) -> View | None:
+        """The sum along the last axis of one view, or of the product of two, if that steps evenly.
+
+        The vectors run along the other axes.
+        """
+        *shape, count = views[0].shape
+        terms = np.stack([view.reshape(-1, count) for view in views])
+        firsts, widths, steps = _runs(terms.swapaxes(1, 2).reshape(-1, terms.shape[1]))
+        starts, steps = terms[:, firsts], steps.reshape(len(views), count, -1)
+        is_scattered = len(firsts) > 4 and max(widths) == 1
+        if is_scattered or np.diff(steps, axis=1).any() or np.diff(starts >> _COLUMN_BITS).any():
+            return None
+        steps = steps[:, 0]
+        for own, repeats in zip(starts, steps == 0, strict=True):
+            if repeats.any():
+                own[repeats] = self._splat(own[repeats].ravel()).reshape(-1, count)
+        if np.diff(starts, 2).any():
+            return None
+        target = self._result(terms.shape[1], starts)
+        strides, pieces = starts[..., 1] - starts[..., 0], []
+        for i, (first, width) in enumerate(zip(firsts, widths, strict=True)):
+            sources = map(
+                self.operand, starts[:, i, 0], strides[:, i].tolist(), steps[:, i].tolist()
+            )
+            pieces.append(Piece(count, width, Operand(target, first), list(sources)))
+        self.add(Node("sum_runs" + "_mul" * (len(views) - 1), pieces))
+        return self.view(target, tuple(shape))
 
     def in_runs(self, view: View, space: Space | None = None) -> View:
         """The view or a copy, such that its last axis is contiguous, and in `space` if given."""
@@ -165,12 +194,15 @@ class Builder:
             for register in registers if space else ():
                 register.space = space
             return view
-        key = (space, view.shape, view.tobytes())
-        if key not in self._known:
-            target = self.register(view.size, space) if space else self._result(view.size, view)
-            self.add(self.copy(view, target))
-            self._known[key] = self.view(target, view.shape)
-        return self._known[key]
+        key = ("copy", view.tobytes())
+        if key in self._known and space is None:
+            return self._known[key].reshape(view.shape)
+        if key in self._known and self.operand(self._known[key][0]).register.space in (None, space):
+            return self.in_runs(self._known[key].reshape(view.shape), space)
+        target = self.register(view.size, space) if space else self._result(view.size, view)
+        self.add(self.copy(view, target))
+        self._known[key] = self.view(target, (-1,))
+        return self.view(target, view.shape)
 
     def alone(self, view: View, taken: Collection[Register]) -> Register:
         """A register that the step writes, holds just this view, and is not one of `taken`."""

@@ -106,6 +106,10 @@ def read(
     return list(map(value, jaxpr.outvars))
 
 
+def copy(source: Value, target: Value) -> Op:
+    return Op("copy", [source], [target], lambda x: [x], ())
+
+
 def fetch(arrays: Arrays, value: Value) -> Any:
     return arrays[value] if value.constant is None else value.constant
 

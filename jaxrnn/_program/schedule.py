@@ -16,8 +16,9 @@ Stages = list[list[Node]]
 
 def schedule(nodes: list[Node], lasting: Iterable[Register]) -> Stages:
     """`lasting` are the registers that are read after the step."""
-    joiner = _Joiner(nodes, set(lasting))
+    joiner = _Joiner(set(lasting))
     nodes = joiner.join(joiner.fold_addend, nodes)
+    nodes = joiner.join(joiner.sum_products, nodes)
     nodes = joiner.join(joiner.pair, nodes)
 
     earliest = _Earliest()
@@ -67,17 +68,16 @@ class _Earliest:
 
 
 class _Joiner:
-    def __init__(self, nodes: list[Node], lasting: set[Register]) -> None:
-        self.reads = collections.Counter(register for node in nodes for register in node.sources)
-        self.reads.update(lasting)
-        self.earliest = _Earliest()
+    def __init__(self, lasting: set[Register]) -> None:
+        self.lasting = lasting
 
-    def join(self, rule: Callable[[Node, Piece], Node | None], nodes: list[Node]) -> list[Node]:
+    def join(self, rule: Callable[[Node], Node | None], nodes: list[Node]) -> list[Node]:
         """Offers each node to `rule`, which may change it to do an earlier one's work too."""
         self.earliest, absorbed = _Earliest(), set()
+        self.reads = collections.Counter(register for node in nodes for register in node.sources)
+        self.reads.update(self.lasting)
         for node in nodes:
-            if len(node.pieces) == 1 and node.name in ("add", "mul"):
-                absorbed.add(rule(node, node.pieces[0]))
+            absorbed.add(rule(node))
             self.earliest.add(node)
         return [node for node in nodes if node not in absorbed]
 
@@ -91,9 +91,12 @@ class _Joiner:
         is_same = (made.target, count, made.width) == (source, piece.count, piece.width)
         return maker if is_same and source.register.space != Space.HISTORY else None
 
-    def fold_addend(self, node: Node, piece: Piece) -> Node | None:
+    def fold_addend(self, node: Node) -> Node | None:
         """A sum with a product is that product, started from the other term."""
-        for source, other in (piece.sources, piece.sources[::-1]) if node.name == "add" else ():
+        piece, *others = node.pieces
+        if node.name != "add" or others:
+            return None
+        for source, other in (piece.sources, piece.sources[::-1]):
             product = self._only_for(piece, source)
             if not (product and product.is_product and other.step):
                 continue
@@ -119,12 +122,71 @@ class _Joiner:
             product = self._only_for(Piece(1, piece.width, None, []), piece.sources[1])
         return None
 
-    def pair(self, node: Node, piece: Piece) -> Node | None:
+    def pair(self, node: Node) -> Node | None:
         """Two operations become one instruction with three sources, if the table has it."""
-        for source, other in (piece.sources, piece.sources[::-1]):
-            inner = self._only_for(piece, source)
-            if inner and f"{inner.name}_{node.name}" in CYCLES and len(inner.sources) == 2:
-                node.name = f"{inner.name}_{node.name}"
-                piece.sources = [*inner.pieces[0].sources, other]
+        for place in (0, 1) if node.name in ("add", "mul") else ():
+            inner = self._sole_maker(node, place)
+            name = (
+                f"{inner.name}_{node.name}" if inner and inner.name in ("add", "sub", "mul") else ""
+            )
+            if inner and name in CYCLES and (pieces := _substitute(node, place, inner)):
+                node.name, node.pieces = name, pieces
                 return inner
         return None
+
+    def sum_products(self, node: Node) -> Node | None:
+        """A sum takes in the multiplication that makes its terms."""
+        inner = self._sole_maker(node, 0) if node.name == "reduce_add" else None
+        pieces = _substitute(node, 0, inner) if inner and inner.name == "mul" else None
+        if not pieces or not all(source.step for piece in pieces for source in piece.sources):
+            return None
+        node.name, node.pieces = "reduce_mul_add", pieces
+        return inner
+
+    def _sole_maker(self, node: Node, place: int) -> Node | None:
+        """The node that makes the source at `place`, if it makes it for nothing else."""
+        register = node.pieces[0].sources[place].register
+        is_same = all(piece.sources[place].register is register for piece in node.pieces)
+        is_sole = self.reads[register] == len(node.pieces) and register.space is None
+        return self.earliest.makers.get(register) if is_same and is_sole else None
+
+
+def _substitute(node: Node, place: int, inner: Node) -> list[Piece] | None:
+    """The node's pieces with `inner`'s sources for that at `place`, if their runs can be lined up."""
+    pieces = []
+    for piece in node.pieces:
+        source, size = piece.sources[place], piece.count * piece.width
+        if not source.step or (piece.count > 1 and source.stride != piece.width):
+            return None
+        for part in inner.pieces:
+            assert part.target and piece.target
+            start, length = part.target.offset - source.offset, part.count * part.width
+            if start + length <= 0 or start >= size:
+                continue
+            if start < 0 or start + length > size:
+                return None
+            own, others = (
+                part.sources,
+                [piece.target, *piece.sources[:place], *piece.sources[place + 1 :]],
+            )
+            if part.count == 1 and start % piece.width == length % piece.width == 0:
+                part = Piece(
+                    length // piece.width, piece.width, None, _in_runs(own, 0, piece.width)
+                )
+            if part.width == piece.width and start % piece.width == 0:
+                run = start // piece.width
+                others = [each._replace(offset=each.offset + run * each.stride) for each in others]
+            elif piece.count == 1 and not node.name.startswith("reduce_"):
+                others = _in_runs(others, start, part.width)
+            else:
+                return None
+            pieces.append(Piece(part.count, part.width, others[0], part.sources + others[1:]))
+    return pieces
+
+
+def _in_runs(operands: list[Operand], start: int, width: int) -> list[Operand]:
+    """Operands of a single run, from `start` on and cut into runs of `width`."""
+    return [
+        Operand(register, at + start * step, width * step, step)
+        for register, at, _, step in operands
+    ]

@@ -148,6 +148,6 @@ def _with_views_of_constants(loop: Loop, constants: list[Op]) -> Loop:
     carries = dict(loop.carries)
     for carry, following in loop.carries.items():
         if following not in varying:
-            ops.append(Op("copy", [viewed(following)], [Value(carry.aval)], lambda x: [x], ()))
+            ops.append(graph.copy(viewed(following), Value(carry.aval)))
             carries[carry] = ops[-1].output
     return dataclasses.replace(loop, ops=ops, carries=carries)

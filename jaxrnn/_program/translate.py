@@ -243,9 +243,8 @@ class _Translator:
         # With a sum, follow the larger operand through memory; without one, the result.
         has_sum = any(spread[0].shape[i] > 1 for i in summed)
         order = orders[a.size < b.size] if has_sum else list(range(batch + m + n + k))
-        dtype = op.output.dtype
-        terms = self.maths.apply("mul", dtype, *(view.transpose(order) for view in spread))
-        total = self.maths.reduce("add", dtype, terms, [order.index(i) for i in summed])
+        a, b = (view.transpose(order) for view in spread)
+        total = self.maths.sum_of_products(op.output.dtype, a, b, [order.index(i) for i in summed])
         return total.transpose(np.argsort([i for i in order if i not in summed]))
 
     def _outer(self, op: Op) -> None:

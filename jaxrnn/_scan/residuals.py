@@ -7,13 +7,13 @@ another's xs, the first saves the fewest bytes from which the second can cheaply
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, unmapped_aval
 
-from jaxrnn._program import arithmetic, graph, inline, moves
+from jaxrnn._program import arithmetic, axes, graph, inline, moves
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import Data, Loop, ScanParams
 from jaxrnn._program.reasons import Unfusable
@@ -110,6 +110,16 @@ class _Scan:
         parts = map(dict, params.split(list(zip(inputs, op.inputs, strict=True))))
         return cls(op, loop, *parts, list(zip(loop.ys, op.outputs[params.carries :], strict=True)))
 
+    def compute(self, ops: list[Op], xs: dict[Value, Value], made: dict[Value, Value]) -> None:
+        """Takes new `xs`, from which `ops` give some old ones: `made` has those by their outside."""
+        made = made | {outside: x for x, outside in xs.items()}
+        ops = [
+            op.replace(outputs=[Value(v.aval) if v in xs else v for v in op.outputs]) for op in ops
+        ]
+        ops += [graph.copy(made[outside], x) for x, outside in self.xs.items() if outside in made]
+        self.loop.ops = ops + self.loop.ops
+        self.xs = {x: outside for x, outside in self.xs.items() if outside not in made} | xs
+
     def close(self) -> Op:
         loop = dataclasses.replace(self.loop, xs=list(self.xs), ys=[y for y, _ in self.ys])
         loop.ops = graph.needed_for(loop.results, loop.ops)
@@ -153,25 +163,15 @@ def _trim_pair(ops: list[Op], outputs: list[Value], place: int) -> bool:
     at_hand = dict(kept) | first.xs
     varying = first.loop.varying()
     cheap = [op for op in first.loop.ops if _is_cheap(op) or varying.isdisjoint(op.outputs)]
-    cut = _cheapest(graph.needed_for(passed.values(), cheap), passed.values(), varying, at_hand)
-    if set(passed.values()) <= cut:
+    cut = _cheapest(cheap, list(passed.values()), varying, at_hand)
+    if set(passed.values()) <= set(cut):
         return False
 
-    stack = lambda value: Value(jax.extend.core.unmapped_aval(first.loop.length, 0, value.aval))
-    new = {value: stack(value) for value in cut if value not in at_hand}
+    length = first.loop.length
+    new = {v: Value(unmapped_aval(length, 0, v.aval)) for v in cut if v not in at_hand}
     first.ys = kept + list(new.items())
-    again = [
-        op.replace(outputs=[Value(v.aval) if v in cut else v for v in op.outputs]) for op in cheap
-    ]
-    copies = [
-        Op("copy", [passed[outside]], [x], lambda x: [x], ())
-        for x, outside in second.xs.items()
-        if outside in passed
-    ]
-    second.loop.ops = again + copies + second.loop.ops
+    second.compute(cheap, {value: (at_hand | new)[value] for value in cut}, passed)
     second.fixed |= first.fixed
-    second.xs = {x: outside for x, outside in second.xs.items() if outside not in passed}
-    second.xs |= {value: (at_hand | new)[value] for value in cut}
     ops[place], ops[ops.index(second.op)] = first.close(), second.close()
     return True
 
@@ -182,16 +182,20 @@ def _is_cheap(op: Op) -> bool:
         return False
     if op.name in moves.MOVES:
         return True
+    if op.name == "dot_general":  # Only an outer product, which sums nothing.
+        return not axes.sides(op)[0].summed
     is_pointwise = bool(op.inputs) and len(op.outputs) == 1 and arithmetic.is_pointwise(op)
     is_quick = arithmetic.CYCLES.get(op.name, 1) <= _MOST_CYCLES
     return is_pointwise and is_quick and op.name not in _COMPARISONS
 
 
-def _cheapest(ops: list[Op], wanted: Any, varying: set[Value], at_hand: Any) -> dict[Value, None]:
+def _cheapest(
+    ops: list[Op], wanted: list[Value], varying: set[Value], at_hand: Collection[Value]
+) -> list[Value]:
     """The values of fewest bytes from which `ops` give `wanted`."""
-    wanted = [value for value in wanted if value in varying]
+    ops, wanted = graph.needed_for(wanted, ops), [value for value in wanted if value in varying]
     edges = [(a, b) for op in ops for a in op.inputs if a in varying for b in op.outputs]
     values = dict.fromkeys([*(value for edge in edges for value in edge), *wanted])
     made = set(graph.outputs_of(ops))
     costs = {v: 0 if v in at_hand else v.size * v.dtype.itemsize for v in values}
-    return dict.fromkeys(min_cut(costs, edges, [v for v in values if v not in made], wanted)).keys()
+    return min_cut(costs, edges, [value for value in values if value not in made], wanted)
