@@ -73,7 +73,8 @@ def calibrate(layer: Any, calibration: Any, covers_output: bool) -> Code:
         if isinstance(layer, Dense):
             seen, y = arguments["x"], layer(**arguments)
         else:
-            seen, y = jax.tree.map(_Probe, layer, is_leaf=is_cell)(**arguments)
+            probes = jax.tree.map(_Probe, layer, is_leaf=is_cell)
+            seen, y = probes(**{**arguments, "return_sequences": True})
         if y.size:
             found.append(_extremes(*jax.tree.leaves(seen), *[y] * covers_output))
     if not found:

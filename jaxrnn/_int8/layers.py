@@ -169,10 +169,19 @@ class QuantizedRecurrent(Quantized, CellLayer):
         """The last h, in the type of y."""
         return self._converted("h", super().output(carry), self.output_dtype)
 
-    def _checked_state(self, name: str, part: Any) -> jax.Array:
+    def _run_state(
+        self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps, key: jax.Array | None
+    ) -> Arrays:
+        if lacking := sorted(steps.changed_arguments().keys() & {"all_carries", "reset_to"}):
+            raise ValueError(
+                f"{self._name}: an int8 layer has no {' or '.join(lacking)}. Use the float layer."
+            )
+        return self._run_cell(x, weights, state, steps)
+
+    def _checked_state(self, name: str, part: Any, role: str) -> jax.Array:
         if name == "h" and getattr(part, "dtype", None) == jnp.uint8:
             return jnp.asarray(part)
-        return super()._checked_state(name, part)
+        return super()._checked_state(name, part, role)
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         if dtype not in (jnp.uint8, np.uint8, "uint8"):
@@ -183,7 +192,7 @@ class QuantizedRecurrent(Quantized, CellLayer):
 
 @pytree
 class QuantizedSum(Bidirectional):
-    """`Bidirectional(merge="sum")` with uint8 output: bytes do not add, so it encodes the sum."""
+    """A `Bidirectional` that adds or multiplies, with uint8 output: it encodes the result."""
 
     _: dataclasses.KW_ONLY
     data_scale: jax.Array

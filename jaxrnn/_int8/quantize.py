@@ -22,7 +22,8 @@ from jaxrnn._int8.layers import (
     output_type_name,
 )
 from jaxrnn._int8.matrix import DEEPEST, quantize_matrix, stored_names
-from jaxrnn._layers import checks
+from jaxrnn._layers import checks, options
+from jaxrnn._layers.builtin import BuiltinLayer
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.layer import Layer
 from jaxrnn._layers.weighted import WeightedLayer
@@ -111,6 +112,8 @@ def _check_layer(layer: Any) -> None:
             raise TypeError(f"quantize: {where} must be a float layer, but is already quantised.")
         if not isinstance(part, WeightedLayer):
             raise TypeError(f"quantize: {where} must be a layer, got {checks.describe(part)}.")
+        if isinstance(part, BuiltinLayer):
+            _check_options(where, part)
         for name, weight in part._checked_weights().items():
             _check_finite(f"{where}.{name}", weight)
         for name, layout in Int8Cell.of(part._cell).layouts.items():
@@ -119,6 +122,15 @@ def _check_layer(layer: Any) -> None:
                     f"quantize: {where}.{name} must have at most {DEEPEST} rows, so that its sums "
                     f"fit in int32, got {layout.depth}."
                 )
+
+
+def _check_options(where: str, layer: BuiltinLayer) -> None:
+    lacking = options.changed_options(layer)
+    lacking.pop("recurrent_dropout", None)  # It has no part in inference.
+    if lacking:
+        raise ValueError(
+            f"quantize: {where} has {options.listed(lacking)}, which int8 layers lack."
+        )
 
 
 def _check_finite(name: str, weight: jax.Array) -> None:
@@ -149,10 +161,10 @@ def _convert(layer: Any, code: Code | None, per_channel: bool, as_bytes: bool) -
         layers = [*(convert(child, False) for child in lower), convert(top, as_bytes)]
         return dataclasses.replace(layer, layers=layers)
     if isinstance(layer, Bidirectional):
-        sums_bytes = as_bytes and layer.merge == "sum"
+        sums_bytes = as_bytes and layer.merge != "concat"
         forward, backward = (convert(c, as_bytes and not sums_bytes) for c in layer._directions)
         if sums_bytes:
-            return QuantizedSum(forward, backward, merge="sum", **fixed)
+            return QuantizedSum(forward, backward, merge=layer.merge, **fixed)
         return Bidirectional(forward, backward, merge=layer.merge)
     cell = Int8Cell.of(layer._cell)
     return (QuantizedRecurrent if cell.state_sizes else QuantizedDense)(

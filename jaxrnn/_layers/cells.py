@@ -2,16 +2,18 @@
 
 import dataclasses
 import numbers
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxrnn._layers import checks
+from jaxrnn._layers import checks, formulas
+from jaxrnn._layers.builtin import BuiltinLayer
 from jaxrnn._layers.initializers import initial_weights
 from jaxrnn._layers.layer import STATIC, pytree
-from jaxrnn._layers.weighted import TRANSPOSED, CellLayer
+from jaxrnn._layers.options import OPTION, Function, check_options
+from jaxrnn._layers.weighted import TRANSPOSED
 from jaxrnn._plain.activations import Activation
 from jaxrnn._plain.cell import Cell
 from jaxrnn._plain.gru import ClassicGruCell, GruCell
@@ -20,7 +22,7 @@ from jaxrnn._plain.simple import SimpleCell
 
 
 @pytree
-class LSTM(CellLayer):
+class LSTM(BuiltinLayer):
     """Long short-term memory. Its carry is `(c, h)`.
 
         i = σ(a_i + u_i + p_i·c)     c' = f·c + i·tanh(a_g + u_g)
@@ -28,11 +30,22 @@ class LSTM(CellLayer):
         o = σ(a_o + u_o + p_o·c')
 
     Attributes:
-        kernel: W, [C, 4K], with gates in the order i, f, g, o.
+        kernel: W, [C, 4K], with gates in the order i, f, g, o. With None, x is already xW.
         recurrent_kernel: R, [K, 4K]; with a projection [P, 4K].
         bias: b, [4K] or None.
         peephole: p, [3, K] for i, f and o, or None.
         projection: [K, P] or None.
+        activation: In the place of tanh: an elementwise JAX function, or `"tanh"`, `"sigmoid"`,
+            `"relu"`, `"identity"`, `"hard_sigmoid"`, `"hard_tanh"`, `"softsign"`, `"softplus"`,
+            `"elu"` or `"silu"`.
+        gate_activation: In the place of σ.
+        output_activation: In the place of the tanh of c'. None is `activation`.
+        clip: Bounds the input of each of the four gates to ±`clip`.
+        cell_clip: Bounds c' to ±`cell_clip`.
+        recurrent_dropout: In a call with `key`, the rate of inverted dropout on h in hR.
+            Each row has one mask for all its steps.
+        zoneout: In a call with `key`, the rate at which a unit of c or h keeps its old value.
+            Without a key, each is mixed with its old value at this rate.
 
     Example:
         >>> layer = jaxrnn.LSTM.init(jax.random.key(0), input_size=64, hidden_size=128)
@@ -41,12 +54,24 @@ class LSTM(CellLayer):
         (8, 20, 128)
     """
 
-    kernel: jax.Array
+    kernel: jax.Array | None
     recurrent_kernel: jax.Array
     bias: jax.Array | None = None
     _: dataclasses.KW_ONLY
     peephole: jax.Array | None = None
     projection: jax.Array | None = None
+    activation: str | Function = dataclasses.field(default="tanh", metadata=OPTION)
+    gate_activation: str | Function = dataclasses.field(default="sigmoid", metadata=OPTION)
+    output_activation: str | Function | None = dataclasses.field(default=None, metadata=OPTION)
+    clip: float | None = dataclasses.field(default=None, metadata=OPTION)
+    cell_clip: float | None = dataclasses.field(default=None, metadata=OPTION)
+    recurrent_dropout: float = dataclasses.field(default=0.0, metadata=OPTION)
+    zoneout: float = dataclasses.field(default=0.0, metadata=OPTION)
+
+    _next_state = formulas.lstm
+
+    def __post_init__(self) -> None:
+        check_options(self)
 
     @classmethod
     def init(
@@ -60,20 +85,25 @@ class LSTM(CellLayer):
         forget_bias: float = 1.0,
         peephole: bool = False,
         projection_size: int | None = None,
+        kernel: bool | None = True,
+        **options: Any,
     ) -> Self:
-        """A new layer. The forget gate's part of `bias`, if there is one, is `forget_bias`."""
+        """A new layer. The forget gate's part of `bias`, if there is one, is `forget_bias`.
+
+        `kernel=None` leaves the kernel out, and `options` are the attributes from `activation` on.
+        """
         checks.check_sizes("LSTM", input_size=input_size, hidden_size=hidden_size)
         if projection_size is not None:
             checks.check_sizes("LSTM", projection_size=projection_size)
         peephole = checks.as_flag("LSTM", "peephole", peephole)
         cell = LstmCell(input_size, hidden_size, peephole, projection_size)
-        weights = initial_weights("LSTM", key, cell, dtype, use_bias)
+        weights = initial_weights("LSTM", key, cell, dtype, use_bias, kernel)
         if not (isinstance(forget_bias, numbers.Real) or hasattr(forget_bias, "shape")):
             raise TypeError(f"LSTM: forget_bias must be a number, got {forget_bias!r}.")
         if use_bias:
             forget = jnp.asarray(forget_bias, weights["bias"].dtype)
             weights["bias"] = weights["bias"].at[hidden_size : 2 * hidden_size].set(forget)
-        return cls(**weights)
+        return cls(**weights, **options)
 
     @property
     def _cell(self) -> Cell:
@@ -89,12 +119,12 @@ class LSTM(CellLayer):
                     "LSTM: projection must be [K, P] and recurrent_kernel [P, 4K], got "
                     f"{(hidden_size, projection_size)} and {recurrent}.{hint}"
                 )
-        input_size = self._matrix_shape("kernel")[0]
+        input_size = self._input_size(LstmCell.gates, hidden_size)
         return LstmCell(input_size, hidden_size, self.peephole is not None, projection_size)
 
 
 @pytree
-class GRU(CellLayer):
+class GRU(BuiltinLayer):
     """Gated recurrent unit. Its carry is `h`.
 
         r = σ(a_r + u_r)     n = tanh(a_n + r·(u_n + candidate_bias))   if reset_after
@@ -102,11 +132,16 @@ class GRU(CellLayer):
         h' = (1 − z)·n + z·h
 
     Attributes:
-        kernel: W, [C, 3K], with gates in the order r, z, n.
+        kernel: W, [C, 3K], with gates in the order r, z, n. With None, x is already xW.
         recurrent_kernel: R, [K, 3K].
         bias: b, [3K] or None.
         candidate_bias: [K] or None. Only with `reset_after`.
         reset_after: True is the form of Flax, PyTorch and cuDNN; False is ONNX's default.
+        activation: In the place of tanh. It and the rest are as in `LSTM`.
+        gate_activation: In the place of σ.
+        clip: Bounds the input of each of the three gates.
+        recurrent_dropout: The rate of dropout on h in the products with R.
+        zoneout: The rate at which a unit of h keeps its old value.
 
     Example:
         >>> layer = jaxrnn.GRU.init(jax.random.key(0), input_size=64, hidden_size=128)
@@ -115,14 +150,22 @@ class GRU(CellLayer):
         (8, 128)
     """
 
-    kernel: jax.Array
+    kernel: jax.Array | None
     recurrent_kernel: jax.Array
     bias: jax.Array | None = None
     _: dataclasses.KW_ONLY
     candidate_bias: jax.Array | None = None
     reset_after: bool = dataclasses.field(default=True, metadata=STATIC)
+    activation: str | Function = dataclasses.field(default="tanh", metadata=OPTION)
+    gate_activation: str | Function = dataclasses.field(default="sigmoid", metadata=OPTION)
+    clip: float | None = dataclasses.field(default=None, metadata=OPTION)
+    recurrent_dropout: float = dataclasses.field(default=0.0, metadata=OPTION)
+    zoneout: float = dataclasses.field(default=0.0, metadata=OPTION)
+
+    _next_state = formulas.gru
 
     def __post_init__(self) -> None:
+        check_options(self)
         reset_after = checks.as_flag("GRU", "reset_after", self.reset_after)
         # Placeholders such as labels or partition specs may stand where the layer has None.
         is_given = hasattr(self.candidate_bias, "shape") or isinstance(self.candidate_bias, list)
@@ -142,28 +185,38 @@ class GRU(CellLayer):
         dtype: DTypeLike = jnp.float32,
         use_bias: bool = True,
         reset_after: bool = True,
+        kernel: bool | None = True,
+        **options: Any,
     ) -> Self:
-        """A new layer. It has a `candidate_bias` if `use_bias` and `reset_after`."""
+        """A new layer. It has a `candidate_bias` if `use_bias` and `reset_after`.
+
+        `kernel=None` leaves the kernel out, and `options` are the attributes from `activation` on.
+        """
         checks.check_sizes("GRU", input_size=input_size, hidden_size=hidden_size)
         cell = (GruCell if reset_after else ClassicGruCell)(input_size, hidden_size)
-        return cls(**initial_weights("GRU", key, cell, dtype, use_bias), reset_after=reset_after)
+        weights = initial_weights("GRU", key, cell, dtype, use_bias, kernel)
+        return cls(**weights, reset_after=reset_after, **options)
 
     @property
     def _cell(self) -> Cell:
         form = GruCell if self.reset_after else ClassicGruCell
-        return form(self._matrix_shape("kernel")[0], self._hidden_size(form.gates))
+        hidden_size = self._hidden_size(form.gates)
+        return form(self._input_size(form.gates, hidden_size), hidden_size)
 
 
 @pytree
-class SimpleRNN(CellLayer):
+class SimpleRNN(BuiltinLayer):
     """The Elman network, h' = activation(a + u). Its carry is `h`.
 
     Attributes:
-        kernel: W, [C, K].
+        kernel: W, [C, K]. With None, x is already xW.
         recurrent_kernel: R, [K, K].
         bias: b, [K] or None.
         activation: `"tanh"`, `"sigmoid"`, `"relu"` or `"identity"`.
         negative_slope: Makes `"relu"` leaky.
+        clip: Bounds the activation's input. It and the rest are as in `LSTM`.
+        recurrent_dropout: The rate of dropout on h in the product hR.
+        zoneout: The rate at which a unit of h keeps its old value.
 
     Example:
         >>> layer = jaxrnn.SimpleRNN.init(jax.random.key(0), 64, 128, activation="relu")
@@ -172,14 +225,20 @@ class SimpleRNN(CellLayer):
         (8, 128)
     """
 
-    kernel: jax.Array
+    kernel: jax.Array | None
     recurrent_kernel: jax.Array
     bias: jax.Array | None = None
     _: dataclasses.KW_ONLY
     activation: str = dataclasses.field(default="tanh", metadata=STATIC)
     negative_slope: float = dataclasses.field(default=0.0, metadata=STATIC)
+    clip: float | None = dataclasses.field(default=None, metadata=OPTION)
+    recurrent_dropout: float = dataclasses.field(default=0.0, metadata=OPTION)
+    zoneout: float = dataclasses.field(default=0.0, metadata=OPTION)
+
+    _next_state = formulas.simple
 
     def __post_init__(self) -> None:
+        check_options(self)
         Activation(self.activation, self.negative_slope)
 
     @classmethod
@@ -193,17 +252,20 @@ class SimpleRNN(CellLayer):
         use_bias: bool = True,
         activation: str = "tanh",
         negative_slope: float = 0.0,
+        kernel: bool | None = True,
+        **options: Any,
     ) -> Self:
-        """A new layer."""
+        """A new layer. `kernel` and `options` are as in `LSTM.init`."""
         checks.check_sizes("SimpleRNN", input_size=input_size, hidden_size=hidden_size)
         cell = SimpleCell(input_size, hidden_size)
-        weights = initial_weights("SimpleRNN", key, cell, dtype, use_bias)
-        return cls(**weights, activation=activation, negative_slope=negative_slope)
+        weights = initial_weights("SimpleRNN", key, cell, dtype, use_bias, kernel)
+        return cls(**weights, activation=activation, negative_slope=negative_slope, **options)
 
     @property
     def _cell(self) -> Cell:
+        hidden_size = self._hidden_size(SimpleCell.gates)
         return SimpleCell(
-            self._matrix_shape("kernel")[0],
-            self._hidden_size(SimpleCell.gates),
+            self._input_size(SimpleCell.gates, hidden_size),
+            hidden_size,
             activation=Activation(self.activation, self.negative_slope),
         )

@@ -14,6 +14,7 @@ from jaxrnn._layers.layer import STATIC, Layer, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 
+MERGES = ("concat", "sum", "mean", "product")
 _QUANTIZE_WHOLE = "For uint8 output, pass the whole composite to quantize."
 
 
@@ -88,7 +89,7 @@ class Bidirectional(RecurrentLayer):
     Attributes:
         forward: The layer that reads from the first step.
         backward: The layer that reads from the last. Pass it as it is, not `Reversed`.
-        merge: How the two outputs become one: `"concat"` or `"sum"`.
+        merge: How the two outputs become one: `"concat"`, `"sum"`, `"mean"` or `"product"`.
 
     Example:
         >>> forward, backward = (jaxrnn.LSTM.init(jax.random.key(i), 3, 8) for i in range(2))
@@ -104,7 +105,7 @@ class Bidirectional(RecurrentLayer):
     merge: str = dataclasses.field(default="concat", metadata=STATIC)
 
     def __post_init__(self) -> None:
-        checks.check_choice("Bidirectional", "merge", self.merge, ("concat", "sum"))
+        checks.check_choice("Bidirectional", "merge", self.merge, MERGES)
         for name in ("forward", "backward"):
             if isinstance(getattr(self, name), Reversed):
                 raise ValueError(
@@ -121,10 +122,10 @@ class Bidirectional(RecurrentLayer):
                 "Bidirectional: forward and backward read the same x and need equal input sizes, "
                 f"got {forward.input_size} and {backward.input_size}."
             )
-        if self.merge == "sum" and forward.output_size != backward.output_size:
+        if self.merge != "concat" and forward.output_size != backward.output_size:
             raise ValueError(
-                f"Bidirectional: merge='sum' needs equal output sizes, got {forward.output_size} "
-                f"forward and {backward.output_size} backward."
+                f"Bidirectional: merge={self.merge!r} needs equal output sizes, got "
+                f"{forward.output_size} forward and {backward.output_size} backward."
             )
         return forward, backward
 
@@ -149,8 +150,8 @@ class Bidirectional(RecurrentLayer):
         for name in ("forward", "backward"):
             _child("Bidirectional", name, getattr(self, name))._check_parts()
 
-    def _carries(self, carry: Carry) -> Sequence[Carry]:
-        return self._split_carry(carry, 2, "a tuple (forward, backward)")
+    def _carries(self, carry: Carry, role: str = "carry") -> Sequence[Carry]:
+        return self._split_carry(carry, 2, "a tuple (forward, backward)", role)
 
     def _merged(self, forward: jax.Array, backward: jax.Array) -> jax.Array:
         in_bytes = [y.dtype == jnp.uint8 for y in (forward, backward)]
@@ -159,21 +160,25 @@ class Bidirectional(RecurrentLayer):
                 f"Bidirectional: merge={self.merge!r} cannot join {forward.dtype} and "
                 f"{backward.dtype} outputs. {_QUANTIZE_WHOLE}"
             )
-        if self.merge == "sum":
-            return forward + backward
-        return jnp.concatenate([forward, backward], axis=-1)
+        if self.merge == "concat":
+            return jnp.concatenate([forward, backward], axis=-1)
+        if self.merge == "product":
+            return forward * backward
+        return (forward + backward) / 2 if self.merge == "mean" else forward + backward
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._directions)
 
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
-    ) -> tuple[Carry, jax.Array]:
+    ) -> tuple[Carry, Any]:
         forward, backward = self._directions
         carries, keys = self._carries(carry), _split_key(key, 2)
-        forward_carry, forward_y = forward._apply(x, carries[0], steps, keys[0])
-        backward_carry, backward_y = backward._apply(x, carries[1], steps.reversed(), keys[1])
-        return (forward_carry, backward_carry), self._merged(forward_y, backward_y)
+        ahead, back = map(steps.resetting_to, self._carries(steps.reset_to, "reset_to"))
+        forward_carry, forward_y = forward._apply(x, carries[0], ahead, keys[0])
+        backward_carry, backward_y = backward._apply(x, carries[1], back.reversed(), keys[1])
+        y = self._merged(forward_y, backward_y) if steps.return_sequences else None
+        return (forward_carry, backward_carry), y
 
 
 @pytree
@@ -247,9 +252,9 @@ class Stack(RecurrentLayer):
         for layer in self._children:
             layer._check_parts()
 
-    def _carries(self, carry: Carry) -> Sequence[Carry]:
+    def _carries(self, carry: Carry, role: str = "carry") -> Sequence[Carry]:
         count = len(self._children)
-        return self._split_carry(carry, count, f"a tuple of {count}, one for each layer")
+        return self._split_carry(carry, count, f"a tuple of {count}, one for each layer", role)
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._children)
@@ -265,6 +270,8 @@ class Stack(RecurrentLayer):
     ) -> tuple[Carry, jax.Array]:
         layers, carries = self._children, list(self._carries(carry))
         keys = iter(_split_key(key, 2 * len(layers) - 1))
+        restarts = self._carries(steps.reset_to, "reset_to")
+        lower = dataclasses.replace(steps, return_sequences=True)
         for i, layer in enumerate(layers):
             if i > 0:
                 if x.shape[-1] != layer.input_size:
@@ -278,5 +285,6 @@ class Stack(RecurrentLayer):
                         f"{_QUANTIZE_WHOLE}"
                     )
                 x = self._drop(x, next(keys))
-            carries[i], x = layer._apply(x, carries[i], steps, next(keys))
+            own = (steps if i == len(layers) - 1 else lower).resetting_to(restarts[i])
+            carries[i], x = layer._apply(x, carries[i], own, next(keys))
         return tuple(carries), x

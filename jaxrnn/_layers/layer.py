@@ -44,7 +44,11 @@ class Layer:
         return type(self).__name__
 
     def __repr__(self) -> str:
-        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
+        values = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)  # type: ignore[arg-type]
+            if "option" not in field.metadata or getattr(self, field.name) != field.default
+        }
         shown = [f"{name}={_describe(v)}" for name, v in values.items() if v is not None]
         if any(isinstance(value, Layer) for value in values.values()):
             return f"{self._name}(\n" + textwrap.indent(",\n".join(shown), "  ") + ",\n)"

@@ -10,7 +10,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxrnn._layers import checks
 from jaxrnn._layers.layer import Layer
-from jaxrnn._layers.steps import Steps, as_flags, as_lengths, batch_shape_of, fold_control
+from jaxrnn._layers.steps import (
+    Steps,
+    as_flags,
+    as_lengths,
+    batch_shape_of,
+    control_bits,
+    fold_control,
+)
 
 Carry = Any
 """An array, or nested tuples of them, as each layer describes. `None` stands for zeros."""
@@ -29,11 +36,15 @@ class RecurrentLayer(Layer):
         lengths: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         resets: ArrayLike | None = None,
+        reset_to: Carry = None,
         reverse: bool = False,
         time_major: bool = False,
+        return_sequences: bool = True,
+        all_carries: bool = False,
+        checkpoint_every: int | None = None,
         key: jax.Array | None = None,
         implementation: str | None = None,
-    ) -> tuple[Carry, jax.Array]:
+    ) -> tuple[Carry, Any]:
         """Runs the layer over whole sequences.
 
         At a skipped step the state passes through, y and dx are zero, and neither x nor dy is used.
@@ -45,9 +56,14 @@ class RecurrentLayer(Layer):
             mask: Booleans of x's shape without C. Steps where it is false are skipped.
             resets: Booleans or numbers, of x's shape without C. Non-zero puts an episode boundary
                 before the step: the state becomes zero on crossing it, and no gradient crosses.
+            reset_to: The carry that a reset goes to instead. It broadcasts like `carry`.
             reverse: Read from the last valid step to the first. y stays aligned with x.
             time_major: x is [T, ..., C], and y, `mask` and `resets` have T first too.
-            key: A random key, which switches on the dropout of any `Stack` in the layer.
+            return_sequences: False returns None for y, and does not store it.
+            all_carries: True returns the carry after each step: each leaf gets y's time axis.
+            checkpoint_every: Training keeps the carry only every so many steps, and computes the
+                steps between again.
+            key: A random key, which switches on dropout and zoneout.
             implementation: `"ffi"` insists on the kernels and `"xla"` on plain JAX. `None` takes
                 the kernels wherever the platform has them.
 
@@ -63,6 +79,8 @@ class RecurrentLayer(Layer):
         name = self._name
         checks.check_implementation(name, implementation)
         self._check_parts()
+        if checkpoint_every is not None:
+            checks.check_sizes(name, checkpoint_every=checkpoint_every)
         return _run_sequences(
             self,
             checks.as_array(name, "x", x),
@@ -70,7 +88,11 @@ class RecurrentLayer(Layer):
             None if lengths is None else as_lengths(name, lengths),
             _optional_array(name, "mask", mask),
             _optional_array(name, "resets", resets),
+            reset_to,
             key,
+            return_sequences=checks.as_flag(name, "return_sequences", return_sequences),
+            all_carries=checks.as_flag(name, "all_carries", all_carries),
+            checkpoint_every=checkpoint_every,
             reverse=checks.as_flag(name, "reverse", reverse),
             time_major=checks.as_flag(name, "time_major", time_major),
             implementation=implementation,
@@ -83,6 +105,7 @@ class RecurrentLayer(Layer):
         *,
         mask: ArrayLike | None = None,
         resets: ArrayLike | None = None,
+        reset_to: Carry = None,
         key: jax.Array | None = None,
         implementation: str | None = None,
     ) -> tuple[Carry, jax.Array]:
@@ -109,6 +132,7 @@ class RecurrentLayer(Layer):
             carry,
             _optional_array(name, "mask", mask),
             _optional_array(name, "resets", resets),
+            reset_to,
             key,
             implementation=implementation,
         )
@@ -136,20 +160,22 @@ class RecurrentLayer(Layer):
 
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
-    ) -> tuple[Carry, jax.Array]:
+    ) -> tuple[Carry, Any]:
         """Runs the layer, once the arguments that all layers share have been checked."""
         raise NotImplementedError
 
-    def _split_carry(self, carry: Carry, count: int, expected: str) -> Sequence[Carry]:
-        """The `count` parts of a carry that is a tuple."""
+    def _split_carry(
+        self, carry: Carry, count: int, expected: str, role: str = "carry"
+    ) -> Sequence[Carry]:
+        """The `count` parts of a carry that is a tuple. `role` is the argument's name."""
         if carry is None:
             return [None] * count
         if not isinstance(carry, tuple | list):
             came = checks.describe(carry)
             hint = NO_LAYER_AXIS if getattr(carry, "ndim", 0) > 2 else ""
-            raise TypeError(f"{self._name}: carry must be {expected}, got {came}.{hint}")
+            raise TypeError(f"{self._name}: {role} must be {expected}, got {came}.{hint}")
         if len(carry) != count:
-            raise ValueError(f"{self._name}: carry must be {expected}, got {len(carry)} parts.")
+            raise ValueError(f"{self._name}: {role} must be {expected}, got {len(carry)} parts.")
         return carry
 
 
@@ -177,8 +203,11 @@ def _check_call(
         )
 
 
+_STATIC = ("reverse", "time_major", "return_sequences", "all_carries", "checkpoint_every")
+
+
 # The entries are jitted so that an eager call is one dispatch and is checked only once.
-@functools.partial(jax.jit, static_argnames=("reverse", "time_major", "implementation"))
+@functools.partial(jax.jit, static_argnames=(*_STATIC, "implementation"))
 def _run_sequences(
     layer: RecurrentLayer,
     x: jax.Array,
@@ -186,12 +215,12 @@ def _run_sequences(
     lengths: jax.Array | None,
     mask: jax.Array | None,
     resets: jax.Array | None,
+    reset_to: Carry,
     key: jax.Array | None,
     *,
-    reverse: bool,
     time_major: bool,
-    implementation: str | None,
-) -> tuple[Carry, jax.Array]:
+    **static: Any,
+) -> tuple[Carry, Any]:
     if x.ndim < 2:
         checks.check_not_tokens(layer._name, x)
         expected = "[T, ..., C]" if time_major else "[..., T, C]"
@@ -201,7 +230,8 @@ def _run_sequences(
         )
     _check_call(layer, x, carry, key, "layer(x, carry)")
     control = fold_control(layer._name, x, time_major, lengths, mask, resets)
-    steps = Steps(batch_shape_of(x, time_major), control, reverse, time_major, implementation)
+    batch, bits = batch_shape_of(x, time_major), control_bits(lengths, mask, resets)
+    steps = Steps(batch, control, time_major=time_major, bits=bits, reset_to=reset_to, **static)
     return layer._apply(x, carry, steps, key)
 
 
@@ -212,6 +242,7 @@ def _run_step(
     carry: Carry,
     mask: jax.Array | None,
     resets: jax.Array | None,
+    reset_to: Carry,
     key: jax.Array | None,
     *,
     implementation: str | None,
@@ -234,5 +265,7 @@ def _run_step(
     control = fold_control(
         layer._name, x, True, None, as_sequence("mask", mask), as_sequence("resets", resets)
     )
-    carry, y = layer._apply(x, carry, Steps(batch, control, False, True, implementation), key)
-    return carry, y[0]
+    bits = control_bits(None, mask, resets)
+    steps = Steps(batch, control, False, True, implementation, bits, reset_to)
+    carry, y = layer._apply(x, carry, steps, key)
+    return carry, jax.tree.map(lambda leaf: leaf[0], y)

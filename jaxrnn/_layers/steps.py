@@ -19,13 +19,43 @@ _LONGEST = np.iinfo(np.int32).max
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """How to go through a batch of sequences. Every layer of a composite gets the same."""
+    """How to go through a batch of sequences, and what to return.
+
+    Attributes:
+        bits: The bits of `control` that the call's arguments can change.
+        reset_to: As the caller gave it. A composite hands each of its layers that layer's part.
+    """
 
     batch_shape: tuple[int, ...]
     control: jax.Array | None
     reverse: bool
     time_major: bool
     implementation: str | None
+    bits: int = 0
+    reset_to: Any = None
+    return_sequences: bool = True
+    all_carries: bool = False
+    checkpoint_every: int | None = None
+
+    def length_of(self, x: jax.Array) -> int:
+        return x.shape[0 if self.time_major else -2]
+
+    def flags(self, bit: int) -> jax.Array | None:
+        """One bit of the control array, [T, *batch], or None if no argument changes it."""
+        if self.control is None or not self.bits & bit:
+            return None
+        return (self.control[..., 0] & bit) != 0
+
+    def changed_arguments(self) -> dict[str, Any]:
+        """The arguments of the call that the precompiled stages lack, by name."""
+        usual = {"return_sequences": True, "all_carries": False, "checkpoint_every": None}
+        changed = {k: getattr(self, k) for k, value in usual.items() if getattr(self, k) != value}
+        if self.bits & RESET and jax.tree.leaves(self.reset_to):
+            changed["reset_to"] = ...
+        return changed
+
+    def resetting_to(self, part: Any) -> "Steps":
+        return dataclasses.replace(self, reset_to=part)
 
     def reversed(self) -> "Steps":
         return dataclasses.replace(self, reverse=not self.reverse)
@@ -97,6 +127,10 @@ def as_flags(
 
 def batch_shape_of(x: jax.Array, time_major: bool) -> tuple[int, ...]:
     return x.shape[1:-1] if time_major else x.shape[:-2]
+
+
+def control_bits(lengths: Any, mask: Any, resets: Any) -> int:
+    return RUN * (lengths is not None or mask is not None) | RESET * (resets is not None)
 
 
 def fold_control(

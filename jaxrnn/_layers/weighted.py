@@ -14,7 +14,6 @@ from jaxrnn._ops.autodiff import run_fused
 from jaxrnn._plain.cell import Arrays, Cell
 from jaxrnn._plain.problem import accumulation_dtype
 
-_OPTIONAL = ("bias", "candidate_bias")
 TRANSPOSED = (
     " It looks transposed: weights here are [in, out], PyTorch's are [out, in] "
     "(see jaxrnn.convert.from_torch)."
@@ -45,10 +44,13 @@ class WeightedLayer(Layer):
             raise ValueError(f"{self._name}: {name} must be a non-empty matrix, got {came}.")
         return shape[-2], shape[-1]
 
+    def _is_optional(self, name: str) -> bool:
+        return name in ("bias", "candidate_bias")
+
     def _checked_weights(self) -> Arrays:
         weights, cell = {}, self._cell
         for name, expected in cell.weight_shapes.items():
-            if name in _OPTIONAL and getattr(self, name) is None:
+            if self._is_optional(name) and getattr(self, name) is None:
                 continue
             weight = weights[name] = checks.as_float_array(self._name, name, getattr(self, name))
             if weight.shape != expected:
@@ -106,25 +108,25 @@ class CellLayer(WeightedLayer, RecurrentLayer):
             )
         return rows
 
-    def _state_from(self, carry: Carry) -> Arrays:
+    def _state_from(self, carry: Carry, role: str = "carry") -> Arrays:
         """The parts of a carry by name, without those that are None."""
         sizes = self._cell.state_sizes
         if len(sizes) > 1:
-            parts = self._split_carry(carry, len(sizes), f"a tuple ({', '.join(sizes)})")
+            parts = self._split_carry(carry, len(sizes), f"a tuple ({', '.join(sizes)})", role)
         else:
             parts = [carry]
         state = {}
         for name, part in zip(sizes, parts, strict=True):
             if isinstance(part, tuple):
                 raise TypeError(
-                    f"{self._name}: carry {name} must be an array, got a tuple of {len(part)}."
+                    f"{self._name}: {role} {name} must be an array, got a tuple of {len(part)}."
                 )
             if part is not None:
-                state[name] = self._checked_state(name, part)
+                state[name] = self._checked_state(name, part, role)
         return state
 
-    def _checked_state(self, name: str, part: Any) -> jax.Array:
-        return checks.as_float_array(self._name, f"carry {name}", part)
+    def _checked_state(self, name: str, part: Any, role: str) -> jax.Array:
+        return checks.as_float_array(self._name, f"{role} {name}", part)
 
     def _carry_from(self, state: Arrays) -> Carry:
         parts = tuple(state[name] for name in self._cell.state_sizes)
@@ -138,7 +140,9 @@ class CellLayer(WeightedLayer, RecurrentLayer):
         sizes = self._cell.state_sizes
         return self._carry_from({k: jnp.zeros((*batch_shape, n), dtype) for k, n in sizes.items()})
 
-    def _broadcast_state(self, name: str, part: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    def _broadcast_state(
+        self, name: str, part: jax.Array, batch: tuple[int, ...], role: str = "carry"
+    ) -> jax.Array:
         shape = (*batch, self._cell.state_sizes[name])
         pairs = zip(reversed(part.shape[:-1]), reversed(batch), strict=False)
         fits = part.shape[-1:] == shape[-1:] and all(have in (1, want) for have, want in pairs)
@@ -147,22 +151,32 @@ class CellLayer(WeightedLayer, RecurrentLayer):
             if part.ndim == len(shape) + 1:
                 hint = NO_LAYER_AXIS
             raise ValueError(
-                f"{self._name}: carry {name} must have shape {shape}, or batch axes that "
+                f"{self._name}: {role} {name} must have shape {shape}, or batch axes that "
                 f"broadcast to it, got {part.shape}.{hint}"
             )
         # Only the rank: `run_on_shards` repeats the rows, on the devices that hold them.
         return part.reshape((1,) * (len(shape) - part.ndim) + part.shape)
 
+    def _given_state(self, carry: Carry, steps: Steps, role: str) -> Arrays:
+        """The checked parts of a carry by name, each with the batch's rank."""
+        given = self._state_from(carry, role)
+        return {k: self._broadcast_state(k, v, steps.batch_shape, role) for k, v in given.items()}
+
+    def _run_state(
+        self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps, key: jax.Array | None
+    ) -> Arrays:
+        """As `_run_cell`, with all that a call can ask for."""
+        raise NotImplementedError
+
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
-    ) -> tuple[Carry, jax.Array]:
+    ) -> tuple[Carry, Any]:
         weights = self._checked_weights()
         self._check_input(x)
-        given = self._state_from(carry)
-        state = {k: self._broadcast_state(k, part, steps.batch_shape) for k, part in given.items()}
-        outputs = self._run_cell(x, weights, state, steps)
+        given = self._given_state(carry, steps, "carry")
+        outputs = self._run_state(x, weights, given, steps, key)
         outputs |= {name: outputs[name].astype(part.dtype) for name, part in given.items()}
-        return self._carry_from(outputs), outputs["y"]
+        return self._carry_from(outputs), outputs["y"] if steps.return_sequences else None
 
 
 def _two_biases_hint(came: tuple[Any, ...], size: int, gates: int) -> str:

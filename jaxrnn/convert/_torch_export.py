@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Stack
+from jaxrnn._layers.options import changed_options, listed
 from jaxrnn._layers.recurrent import RecurrentLayer
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn.convert._messages import listing, type_name
@@ -61,7 +62,11 @@ def _exportable(layer: Any) -> CellLayer:
             f"Stack of either. Got {type(layer).__name__} in the place of one of the three."
         )
     lacking = None
-    if isinstance(layer, LSTM) and layer.peephole is not None:
+    changed = changed_options(layer)
+    changed.pop("recurrent_dropout", None)  # It has no part in inference.
+    if changed:
+        lacking = f"layers have no {listed(changed)}"
+    elif isinstance(layer, LSTM) and layer.peephole is not None:
         lacking = "LSTM has no peephole"
     elif isinstance(layer, GRU) and not layer.reset_after:
         lacking = "GRU has no reset_after=False"

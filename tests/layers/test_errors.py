@@ -89,7 +89,7 @@ VALUE_ERRORS = {
     r"hidden_size must be at least 1, got 0": lambda: GRU.init(key, 3, 0),
     r"projection_size must be at least 1": lambda: LSTM.init(key, 3, 6, projection_size=0),
     # Composites
-    r"merge must be one of .*got 'mean'": lambda: Bidirectional(gru, gru, merge="mean"),
+    r"merge must be one of .*got 'max'": lambda: Bidirectional(gru, gru, merge="max"),
     r"backward must not be Reversed": lambda: Bidirectional(gru, Reversed(gru)),
     r"forward must not be Reversed": lambda: Bidirectional(Reversed(gru), gru),
     r"equal output sizes, got 6 .* 4": lambda: Bidirectional(gru, projected, merge="sum")(x),

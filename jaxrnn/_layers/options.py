@@ -1,0 +1,111 @@
+"""The options that take a built-in layer off its precompiled stages: what each may be."""
+
+import dataclasses
+import functools
+import math
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrnn._layers import checks
+
+Function = Callable[[jax.Array], jax.Array]
+
+OPTION = {"static": True, "option": True}
+"""The metadata of such a field. A layer prints it only if it is not the default."""
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def bounded(v: jax.Array, low: float, high: float) -> jax.Array:
+    """`jnp.clip`, with a slope that follows from the result, so training saves nothing more."""
+    return jax.lax.clamp(jnp.asarray(low, v.dtype), v, jnp.asarray(high, v.dtype))
+
+
+@bounded.defjvp
+def _bounded_jvp(low: float, high: float, primals: Any, tangents: Any) -> Any:
+    y = bounded(primals[0], low, high)
+    return y, tangents[0] * jnp.sign((y - low) * (high - y))
+
+
+_FUNCTIONS: dict[str, Function] = {
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "relu": jax.nn.relu,
+    "identity": lambda v: v,
+    "hard_sigmoid": lambda v: bounded(v * (1 / 6) + 0.5, 0.0, 1.0),
+    "hard_tanh": lambda v: bounded(v, -1.0, 1.0),
+    "softsign": jax.nn.soft_sign,
+    "softplus": jax.nn.softplus,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+_ALIASES = ((jnp.tanh, "tanh"), (jax.nn.tanh, "tanh"), (jax.nn.sigmoid, "sigmoid"))
+
+
+def activation_of(layer: Any, option: str) -> Function:
+    """The function that an option names or holds."""
+    value = getattr(layer, option)
+    if isinstance(value, str):
+        return _FUNCTIONS[value]
+
+    def checked(v: jax.Array) -> jax.Array:
+        y = value(v)
+        if getattr(y, "shape", None) != v.shape:
+            raise ValueError(
+                f"{layer._name}: {option} must be elementwise, but it takes "
+                f"{checks.describe(v)} to {checks.describe(y)}."
+            )
+        return jnp.asarray(y, v.dtype)
+
+    return checked
+
+
+def changed_options(layer: Any) -> dict[str, Any]:
+    """The options that the precompiled stages lack, by name."""
+    changed: dict[str, Any] = {"kernel": None} if layer.kernel is None else {}
+    for field in filter(lambda field: "option" in field.metadata, dataclasses.fields(layer)):
+        value = getattr(layer, field.name)
+        name = next((name for function, name in _ALIASES if value is function), value)
+        repeats_default = field.name == "output_activation" and "activation" not in changed
+        if name != field.default and not (repeats_default and name == "tanh"):
+            changed[field.name] = value
+    return changed
+
+
+def listed(options: dict[str, Any]) -> str:
+    """Options as a call would give them, and by name alone if the value is `...`."""
+    shown = {name: getattr(v, "__name__", None) or repr(v) for name, v in options.items()}
+    return ", ".join(k if options[k] is ... else f"{k}={value}" for k, value in shown.items())
+
+
+def check_options(layer: Any) -> None:
+    for field in filter(lambda field: "option" in field.metadata, dataclasses.fields(layer)):
+        value = getattr(layer, field.name)
+        if value is field.default:
+            continue
+        if field.name.endswith("activation"):
+            _check_activation(layer._name, field.name, value)
+            continue
+        if not isinstance(value, numbers.Real) or isinstance(value, bool):
+            raise TypeError(f"{layer._name}: {field.name} must be a Python number, got {value!r}.")
+        if field.name.endswith("clip"):
+            if not 0 < float(value) < math.inf:
+                raise ValueError(
+                    f"{layer._name}: {field.name} must be positive and finite, or None for no "
+                    f"bound, got {value}."
+                )
+        elif not 0 <= float(value) < 1:
+            raise ValueError(f"{layer._name}: {field.name} must be in [0, 1), got {value}.")
+
+
+def _check_activation(owner: str, name: str, value: Any) -> None:
+    if callable(value):
+        if not isinstance(value, Hashable):
+            raise TypeError(f"{owner}: {name} must be hashable. Wrap {value!r} in a function.")
+    elif not isinstance(value, str) or value not in _FUNCTIONS:
+        raise ValueError(
+            f"{owner}: {name} must be one of {tuple(_FUNCTIONS)} or a function, got {value!r}."
+        )

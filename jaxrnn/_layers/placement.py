@@ -1,0 +1,55 @@
+"""Where a step that the engine runs may be: on which platform, and on which devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+def only_on_cpu(x: jax.Array, what: str) -> jax.Array:
+    """x, in a program that refuses other platforms. While tracing, the platform is not known."""
+    return _only_on_cpu_p.bind(x, what=what)
+
+
+def _refuse(ctx: mlir.LoweringRuleContext, x: Any, *, what: str) -> Any:
+    platforms = ", ".join(ctx.platforms or ctx.module_context.platforms)
+    raise ValueError(
+        f"implementation='ffi' insists on the kernels, and those for {platforms} cannot run "
+        f"{what}. Pass implementation=None to use plain JAX there."
+    )
+
+
+_only_on_cpu_p = Primitive("jaxrnn_only_on_cpu")
+_only_on_cpu_p.def_impl(lambda x, what: x)
+_only_on_cpu_p.def_abstract_eval(lambda x, what: x)
+mlir.register_lowering(_only_on_cpu_p, _refuse)
+mlir.register_lowering(_only_on_cpu_p, lambda ctx, x, what: [x], platform="cpu")
+ad.deflinear2(_only_on_cpu_p, lambda cotangent, x, what: [cotangent])
+batching.defvectorized(_only_on_cpu_p)
+
+
+def for_rows(x: jax.Array, others: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """A function that repeats a leaf of a state, given one row's, for the rows of x [T, ..., C].
+
+    A scan's carry must keep its type. So from the start it is sharded as the rows are, and inside
+    `shard_map` it varies over every axis that x or any of `others` does.
+    """
+    sharding = jax.typeof(x).sharding
+    varying = frozenset().union(*map(_varying, jax.tree.leaves((x, others))))
+
+    def repeat(leaf: jax.Array, one_row: jax.Array) -> jax.Array:
+        if missing := varying - _varying(leaf):
+            leaf = jax.lax.pcast(leaf, tuple(sorted(missing, key=str)), to="varying")
+        shape, placed = x.shape[1:-1] + one_row.shape, None
+        if sharding.mesh.explicit_axes:
+            placed = sharding.update(spec=jax.P(*sharding.spec[1:-1]))
+        return jnp.broadcast_to(leaf, shape, out_sharding=placed)
+
+    return repeat
+
+
+def _varying(array: Any) -> frozenset[Any]:
+    return jax.typeof(array).manual_axis_type.varying
