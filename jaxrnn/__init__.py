@@ -1,9 +1,10 @@
 """Fused recurrent layers for JAX."""
 
-from jaxrnn import convert
+from jaxrnn import cells, convert
 from jaxrnn._int8.quantize import quantize
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
+from jaxrnn._layers.custom import Recurrent
 from jaxrnn._layers.dense import Dense
 from jaxrnn._runtime import export_checks, info
 from jaxrnn._scan.api import explain, fuse, scan
@@ -15,9 +16,11 @@ __all__ = [
     "Bidirectional",
     "Dense",
     "FallbackWarning",
+    "Recurrent",
     "Reversed",
     "SimpleRNN",
     "Stack",
+    "cells",
     "convert",
     "explain",
     "export_checks",

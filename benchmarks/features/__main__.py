@@ -13,6 +13,9 @@ from benchmarks.timing import Budget, add_budget_arguments
 _CHECKS = {
     "ragged": "sequences",
     "resets": "sequences",
+    "cells": "cells",
+    "options": "cells",
+    "ragged_cells": "cells",
     "dense": "dense",
     "drop_in": "drop_in",
     "compile_time": "drop_in",

@@ -25,6 +25,7 @@ from jaxrnn._int8.matrix import DEEPEST, quantize_matrix, stored_names
 from jaxrnn._layers import checks, options
 from jaxrnn._layers.builtin import BuiltinLayer
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
+from jaxrnn._layers.custom import Recurrent
 from jaxrnn._layers.layer import Layer
 from jaxrnn._layers.weighted import WeightedLayer
 from jaxrnn._plain.cell import Arrays
@@ -105,11 +106,15 @@ def _check_layer(layer: Any) -> None:
             f"quantize: layer must be a jaxrnn layer, got {type(layer).__name__}. "
             "jaxrnn.convert makes one from another library's, as_layer() from our Flax modules."
         )
-    parts = jax.tree.leaves_with_path(layer, lambda node: isinstance(node, WeightedLayer))
+    parts = jax.tree.leaves_with_path(
+        layer, lambda node: isinstance(node, WeightedLayer | Recurrent)
+    )
     for path, part in parts:
         where = f"layer{jax.tree_util.keystr(path)}"
         if isinstance(part, Quantized):
             raise TypeError(f"quantize: {where} must be a float layer, but is already quantised.")
+        if isinstance(part, Recurrent):
+            raise TypeError(f"quantize: {where} is a Recurrent, and int8 layers have fixed steps.")
         if not isinstance(part, WeightedLayer):
             raise TypeError(f"quantize: {where} must be a layer, got {checks.describe(part)}.")
         if isinstance(part, BuiltinLayer):

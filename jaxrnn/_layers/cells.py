@@ -1,7 +1,6 @@
 """LSTM, GRU and SimpleRNN. In the formulas a = xW + b and u = hR, each split by gate."""
 
 import dataclasses
-import numbers
 from typing import Any, Self
 
 import jax
@@ -10,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks, formulas
 from jaxrnn._layers.builtin import BuiltinLayer
-from jaxrnn._layers.initializers import initial_weights
+from jaxrnn._layers.initializers import initial_weights, with_forget_bias
 from jaxrnn._layers.layer import STATIC, pytree
 from jaxrnn._layers.options import OPTION, Function, check_options
 from jaxrnn._layers.weighted import TRANSPOSED
@@ -98,11 +97,7 @@ class LSTM(BuiltinLayer):
         peephole = checks.as_flag("LSTM", "peephole", peephole)
         cell = LstmCell(input_size, hidden_size, peephole, projection_size)
         weights = initial_weights("LSTM", key, cell, dtype, use_bias, kernel)
-        if not (isinstance(forget_bias, numbers.Real) or hasattr(forget_bias, "shape")):
-            raise TypeError(f"LSTM: forget_bias must be a number, got {forget_bias!r}.")
-        if use_bias:
-            forget = jnp.asarray(forget_bias, weights["bias"].dtype)
-            weights["bias"] = weights["bias"].at[hidden_size : 2 * hidden_size].set(forget)
+        weights["bias"] = with_forget_bias("LSTM", weights.get("bias"), hidden_size, forget_bias)
         return cls(**weights, **options)
 
     @property

@@ -65,6 +65,11 @@ def describe(value: Any) -> str:
     return reprlib.repr(value)
 
 
+def outline(tree: Any) -> str:
+    """A pytree with each leaf described."""
+    return repr(jax.tree.map(describe, tree)).replace("'", "")
+
+
 def check_input_type(owner: str, x: jax.Array) -> None:
     hint = " If these are token ids, embed or one-hot encode them; otherwise cast them."
     check_float(owner, "x", x.dtype, hint if jnp.issubdtype(x.dtype, jnp.integer) else "")

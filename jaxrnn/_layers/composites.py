@@ -32,6 +32,15 @@ def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
     return layer
 
 
+def _check_output(owner: str, name: str, y: Any, steps: Steps) -> None:
+    """By itself, a `Recurrent` may give any pytree."""
+    if getattr(y, "ndim", None) != len(steps.batch_shape) + 2:
+        raise TypeError(
+            f"{owner}: {name} must give one array with one axis of features, got "
+            f"{checks.outline(y)}."
+        )
+
+
 def _split_key(key: jax.Array | None, count: int) -> Sequence[jax.Array | None]:
     return [None] * count if key is None else list(jax.random.split(key, count))
 
@@ -54,11 +63,11 @@ class Reversed(RecurrentLayer):
         return _child("Reversed", "layer", self.layer)
 
     @property
-    def input_size(self) -> int:
+    def input_size(self) -> int | None:
         return self._inner.input_size
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> int | None:
         return self._inner.output_size
 
     def output(self, carry: Carry) -> jax.Array:
@@ -117,26 +126,32 @@ class Bidirectional(RecurrentLayer):
     def _directions(self) -> tuple[RecurrentLayer, RecurrentLayer]:
         forward = _child("Bidirectional", "forward", self.forward)
         backward = _child("Bidirectional", "backward", self.backward)
-        if forward.input_size != backward.input_size:
+        if len({forward.input_size, backward.input_size} - {None}) > 1:
             raise ValueError(
                 "Bidirectional: forward and backward read the same x and need equal input sizes, "
                 f"got {forward.input_size} and {backward.input_size}."
             )
-        if self.merge != "concat" and forward.output_size != backward.output_size:
-            raise ValueError(
-                f"Bidirectional: merge={self.merge!r} needs equal output sizes, got "
-                f"{forward.output_size} forward and {backward.output_size} backward."
-            )
         return forward, backward
 
-    @property
-    def input_size(self) -> int:
-        return self._directions[0].input_size
+    def _check_merge(self, forward: int, backward: int) -> None:
+        if self.merge != "concat" and forward != backward:
+            raise ValueError(
+                f"Bidirectional: merge={self.merge!r} needs equal output sizes, got {forward} "
+                f"forward and {backward} backward."
+            )
 
     @property
-    def output_size(self) -> int:
+    def input_size(self) -> int | None:
         forward, backward = self._directions
-        return forward.output_size + (backward.output_size if self.merge == "concat" else 0)
+        return forward.input_size or backward.input_size
+
+    @property
+    def output_size(self) -> int | None:
+        forward, backward = (layer.output_size for layer in self._directions)
+        if forward is None or backward is None:
+            return None
+        self._check_merge(forward, backward)
+        return forward + (backward if self.merge == "concat" else 0)
 
     def output(self, carry: Carry) -> jax.Array:
         pairs = zip(self._directions, self._carries(carry), strict=True)
@@ -154,6 +169,7 @@ class Bidirectional(RecurrentLayer):
         return self._split_carry(carry, 2, "a tuple (forward, backward)", role)
 
     def _merged(self, forward: jax.Array, backward: jax.Array) -> jax.Array:
+        self._check_merge(forward.shape[-1], backward.shape[-1])
         in_bytes = [y.dtype == jnp.uint8 for y in (forward, backward)]
         if any(in_bytes) and not (all(in_bytes) and self.merge == "concat"):
             raise TypeError(
@@ -177,6 +193,9 @@ class Bidirectional(RecurrentLayer):
         ahead, back = map(steps.resetting_to, self._carries(steps.reset_to, "reset_to"))
         forward_carry, forward_y = forward._apply(x, carries[0], ahead, keys[0])
         backward_carry, backward_y = backward._apply(x, carries[1], back.reversed(), keys[1])
+        if steps.return_sequences:
+            _check_output("Bidirectional", "forward", forward_y, steps)
+            _check_output("Bidirectional", "backward", backward_y, steps)
         y = self._merged(forward_y, backward_y) if steps.return_sequences else None
         return (forward_carry, backward_carry), y
 
@@ -229,11 +248,11 @@ class Stack(RecurrentLayer):
         return [_child("Stack", f"layers[{i}]", layer) for i, layer in enumerate(self.layers)]
 
     @property
-    def input_size(self) -> int:
+    def input_size(self) -> int | None:
         return self._children[0].input_size
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> int | None:
         return self._children[-1].output_size
 
     def output(self, carry: Carry) -> jax.Array:
@@ -274,7 +293,8 @@ class Stack(RecurrentLayer):
         lower = dataclasses.replace(steps, return_sequences=True)
         for i, layer in enumerate(layers):
             if i > 0:
-                if x.shape[-1] != layer.input_size:
+                _check_output("Stack", f"layers[{i - 1}]", x, steps)
+                if layer.input_size not in (None, x.shape[-1]):
                     raise ValueError(
                         f"Stack: layers[{i}] expects {layer.input_size} features, but "
                         f"layers[{i - 1}] gives {x.shape[-1]}."

@@ -1,5 +1,6 @@
 """The starting values of weights."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks
-from jaxrnn._plain.cell import Cell
+from jaxrnn._plain.cell import Arrays, Cell
 from jaxrnn._plain.problem import accumulation_dtype
 
 
@@ -55,3 +56,66 @@ def initial_weights(
         elif use_bias or not name.endswith("bias"):
             weights[name] = jnp.zeros(shape, dtype)
     return weights
+
+
+class Draw:
+    """The first parameters of a ready cell. Constructing one checks the cell's arguments."""
+
+    def __init__(
+        self,
+        owner: str,
+        key: jax.Array,
+        input_size: int,
+        hidden_size: int,
+        dtype: DTypeLike,
+        *,
+        unweighted_inputs: int = 0,
+    ) -> None:
+        checks.check_key(owner, key)
+        checks.check_sizes(owner, input_size=input_size, hidden_size=hidden_size)
+        if input_size <= unweighted_inputs:
+            raise ValueError(
+                f"{owner}: input_size must be at least {unweighted_inputs + 1}, got {input_size}."
+            )
+        self.owner, self.inputs, self.units = owner, input_size - unweighted_inputs, hidden_size
+        self.dtype = checks.as_float_type(owner, dtype)
+        self.wide = accumulation_dtype(self.dtype)
+        self.input_key, self.recurrent_key = jax.random.split(key)
+
+    def state(self) -> jax.Array:
+        return jnp.zeros(self.units, self.wide)
+
+    def uniform(self) -> jax.Array:
+        return jax.random.uniform(self.recurrent_key, (self.units,), self.dtype)
+
+    def input_weights(self, gates: int) -> Arrays:
+        shape = (self.inputs, gates * self.units)
+        kernel = jax.nn.initializers.lecun_normal()(self.input_key, shape, self.wide)
+        return {"kernel": kernel.astype(self.dtype), "bias": jnp.zeros(shape[1], self.dtype)}
+
+    def weights(self, gates: int, *, forget_bias: float = 0.0, heads: int | None = None) -> Arrays:
+        """As a built-in layer's. With `heads`, the recurrent kernel has a block for each."""
+        weights = self.input_weights(gates)
+        weights["bias"] = with_forget_bias(self.owner, weights["bias"], self.units, forget_bias)
+        if heads is None:
+            return weights | {
+                "recurrent_kernel": self._block(self.recurrent_key, self.units, gates)
+            }
+        checks.check_sizes(self.owner, heads=heads)
+        if self.units % heads:
+            raise ValueError(
+                f"{self.owner}: heads must divide hidden_size {self.units}, got {heads}."
+            )
+        keys = jax.random.split(self.recurrent_key, heads)
+        blocks = [self._block(key, self.units // heads, gates) for key in keys]
+        return weights | {"recurrent_kernel": jnp.stack(blocks)}
+
+    def _block(self, key: jax.Array, size: int, gates: int) -> jax.Array:
+        return orthogonal_per_gate(key, (size, gates * size), gates, self.dtype)
+
+
+def with_forget_bias(owner: str, bias: jax.Array | None, units: int, value: Any) -> Any:
+    """`bias`, if there is one, with `value` for the second gate."""
+    if not (isinstance(value, numbers.Real) or hasattr(value, "shape")):
+        raise TypeError(f"{owner}: forget_bias must be a number, got {value!r}.")
+    return None if bias is None else bias.at[units : 2 * units].set(jnp.asarray(value, bias.dtype))

@@ -30,12 +30,12 @@ class Layer:
     """
 
     @property
-    def input_size(self) -> int:
-        """The number of features in x."""
+    def input_size(self) -> int | None:
+        """The number of features in x. Only a `Recurrent` may not know it."""
         raise NotImplementedError
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> int | None:
         """The number of features in y."""
         raise NotImplementedError
 

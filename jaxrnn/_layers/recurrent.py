@@ -140,7 +140,10 @@ class RecurrentLayer(Layer):
     def initial_carry(
         self, batch_shape: int | Sequence[int], dtype: DTypeLike | None = None
     ) -> Carry:
-        """A carry of zeros, by default in the weights' type but at least float32."""
+        """A carry of zeros, by default in the weights' type but at least float32.
+
+        A `Recurrent` repeats its `initial`.
+        """
         return self._zero_carry(checks.as_shape(self._name, "batch_shape", batch_shape), dtype)
 
     def output(self, carry: Carry) -> jax.Array:
@@ -192,10 +195,12 @@ def _check_call(
     if key is not None:
         checks.check_key(name, key)
     if leaves and all(leaf.ndim < 2 and leaf.dtype in (jnp.int32, jnp.int64) for leaf in leaves):
-        raise TypeError(
-            f"{name}: carry must be floating-point, got {leaves[0].dtype}. "
-            "If these are lengths, pass them by name, as lengths=."
-        )
+        own = jax.tree.leaves(jax.eval_shape(lambda: layer._zero_carry((), None)))
+        if not any(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in own):
+            raise TypeError(
+                f"{name}: carry must be floating-point, got {leaves[0].dtype}. "
+                "If these are lengths, pass them by name, as lengths=."
+            )
     if hasattr(carry, "shape") and carry.shape[-1:] == (layer.input_size,) != x.shape[-1:]:
         raise ValueError(
             f"{name}: x has {x.shape[-1]} features and carry the {layer.input_size} that x should "
@@ -250,7 +255,7 @@ def _run_step(
     if x_t.ndim < 1:
         raise ValueError(f"{layer._name}: x_t must be [..., C], got shape {x_t.shape}.")
     _check_call(layer, x_t, carry, key, "step(carry, x_t)")
-    if x_t.shape[-1] != layer.input_size:
+    if layer.input_size not in (None, x_t.shape[-1]):
         checks.check_not_tokens(layer._name, x_t)
         raise ValueError(
             f"{layer._name}: x_t has {x_t.shape[-1]} features (shape {x_t.shape}), but the layer "

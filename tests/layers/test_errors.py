@@ -54,7 +54,9 @@ VALUE_ERRORS = {
     r"bias must have shape \(24,\) for 6 units, got \(6,\)": lambda: replace(lstm, bias=h[0])(x),
     r"peephole must have shape \(3, 6\).*got \(2, 6\)": lambda: replace(lstm, peephole=h)(x),
     r"candidate_bias must have shape \(6,\)": lambda: replace(gru, candidate_bias=gru.bias)(x),
-    r"kernel must be a non-empty matrix, got None": lambda: replace(gru, kernel=None)(x),
+    r"recurrent_kernel must be a non-empty matrix, got None": lambda: replace(
+        gru, recurrent_kernel=None
+    )(x),
     r"kernel must be a non-empty matrix, got shape \(\)": lambda: LSTM(3, 6)(x),
     r"got \(2, 3, 24\).*jax.vmap": lambda: stacked(lstm)(x),
     r"got \(2, 18\). Keras .*from_keras": lambda: replace(gru, bias=np.ones((2, 18)))(x),
