@@ -14,8 +14,11 @@ from jax.typing import DTypeLike
 from jaxrnn._flax import initializers
 from jaxrnn._flax.initializers import Initializer
 from jaxrnn._layers import checks
-from jaxrnn._layers.composites import Bidirectional, Stack
+from jaxrnn._layers.composites import MERGES, Bidirectional, Stack
 from jaxrnn._layers.recurrent import RecurrentLayer
+
+SHARED_OPTIONS = (("kernel", True), ("clip", None), ("recurrent_dropout", 0.0), ("zoneout", 0.0))
+"""The name and default of each option that all three kinds of layer have, besides `use_bias`."""
 
 Tree = Mapping[str, Any]
 """Nested as `layer_{i}`, then `forward` or `backward`, then the names of a layer's leaves."""
@@ -45,8 +48,8 @@ class Architecture:
         name = self.layer_class.__name__
         checks.check_sizes(name, features=self.hidden_size, num_layers=self.num_layers)
         checks.as_flag(name, "bidirectional", self.bidirectional)
-        checks.check_choice(name, "merge", self.merge, ("concat", "sum"))
-        Stack([self._template(1)], dropout=self.dropout)
+        checks.check_choice(name, "merge", self.merge, MERGES)
+        Stack([self._template(self._gate_columns, is_bottom=True)], dropout=self.dropout)
         if self.dropout and self.num_layers == 1:
             # Always from this line, so that Python shows it once and not for each call.
             warnings.warn(
@@ -58,7 +61,11 @@ class Architecture:
 
     @property
     def has_dropout(self) -> bool:
-        return self.dropout > 0 and self.num_layers > 1
+        """Whether training needs a key."""
+        layer = self._template(1)
+        return bool(
+            layer.recurrent_dropout or layer.zoneout or (self.dropout and self.num_layers > 1)
+        )
 
     def parameters(
         self,
@@ -70,7 +77,7 @@ class Architecture:
         forget_bias: float = 0.0,
     ) -> Tree:
         """A `Parameter` for each weight."""
-        gates = self._template(1).kernel.shape[1] // self.hidden_size
+        gates = self._gate_columns // self.hidden_size
         orthogonal = initializers.orthogonal(gates)
         by_name = {
             "kernel": initializers.drawn_wide(kernel_init),
@@ -91,8 +98,9 @@ class Architecture:
         """The layer that has these weights."""
         layers = []
         for i in range(self.num_layers):
+            template = self._template(self._gate_columns, is_bottom=i == 0)
             pair = [
-                dataclasses.replace(self._template(1), **weights[f"layer_{i}"][direction])
+                dataclasses.replace(template, **weights[f"layer_{i}"][direction])
                 for direction in self._directions
             ]
             layers.append(Bidirectional(*pair, merge=self.merge) if self.bidirectional else pair[0])
@@ -100,20 +108,29 @@ class Architecture:
 
     def outline(self, dtype: DTypeLike) -> RecurrentLayer:
         """The layer with shapes for weights: enough for `initial_carry` and `output`."""
-        shapes = jax.tree.map(lambda leaf: leaf.update(dtype=dtype), self._shapes(1))
+        shapes = jax.tree.map(
+            lambda leaf: leaf.update(dtype=dtype), self._shapes(self._gate_columns)
+        )
         return self.assemble(shapes)
 
     @property
     def _directions(self) -> tuple[str, ...]:
         return ("forward", "backward") if self.bidirectional else ("forward",)
 
-    def _template(self, input_size: int) -> Any:
-        return _template(self.layer_class, input_size, self.hidden_size, **dict(self.options))
+    @property
+    def _gate_columns(self) -> int:
+        """An input size that suits every layer, with or without a kernel."""
+        return self._template(1).recurrent_kernel.shape[1]
+
+    def _template(self, input_size: int, is_bottom: bool = False) -> Any:
+        """As in cuDNN, only the bottom layer of a stack goes without a kernel."""
+        options = {name: value for name, value in self.options if is_bottom or name != "kernel"}
+        return _template(self.layer_class, input_size, self.hidden_size, **options)
 
     def _shapes(self, input_size: int) -> Tree:
         shapes = {}
         for i in range(self.num_layers):
-            layer = self._template(input_size)
+            layer = self._template(input_size, is_bottom=i == 0)
             leaves = {path[0].name: leaf for path, leaf in jax.tree.leaves_with_path(layer)}
             shapes[f"layer_{i}"] = dict.fromkeys(self._directions, leaves)
             concatenates = self.bidirectional and self.merge == "concat"

@@ -9,6 +9,7 @@ from flax import linen
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxrnn._flax.architecture import (
+    SHARED_OPTIONS,
     Architecture,
     Parameter,
     Tree,
@@ -18,6 +19,7 @@ from jaxrnn._flax.architecture import (
 )
 from jaxrnn._flax.initializers import LECUN_NORMAL, ZEROS, Initializer
 from jaxrnn._layers import cells, checks, dense
+from jaxrnn._layers.options import Function
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 
 
@@ -54,6 +56,10 @@ class _Recurrent(linen.Module):
     _: dataclasses.KW_ONLY
     merge: str = "concat"
     use_bias: bool = True
+    kernel: bool | None = True
+    clip: float | None = None
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = LECUN_NORMAL
@@ -68,8 +74,7 @@ class _Recurrent(linen.Module):
     ) -> tuple[Carry, jax.Array]:
         """Runs over whole sequences, and returns `(carry, y)`.
 
-        It takes the keywords of a layer's call (`lengths`, `mask`, `resets`, `reverse`,
-        `time_major`, `key`, `implementation`), and `deterministic`.
+        It takes the keywords of a layer's call, such as `lengths`, and `deterministic`.
         """
         layer, x, options = self._prepare(x, **options)
         return layer(x, carry, **options)
@@ -97,7 +102,8 @@ class _Recurrent(linen.Module):
     @linen.nowrap
     def _architecture(self) -> Architecture:
         check_types(self, self.dtype, self.param_dtype)
-        options = tuple((name, getattr(self, name)) for name in ("use_bias", *self._layer_options))
+        names = ("use_bias", *dict(SHARED_OPTIONS), *self._layer_options)
+        options = tuple((name, getattr(self, name)) for name in names)
         sizes = (self.features, self.num_layers, self.bidirectional)
         return Architecture(self._layer_class, *sizes, self.dropout, self.merge, options)
 
@@ -146,8 +152,12 @@ class LSTM(_Recurrent):
         num_layers: With more than one, the carry is a tuple with an entry for each.
         bidirectional: Each layer reads both ways, and its carry is `(forward, backward)`.
         dropout: The rate between layers. It needs `deterministic`, here or in the call.
-        merge: How two directions become one output: `"concat"` or `"sum"`.
+        merge: How two directions become one output: `"concat"`, `"sum"`, `"mean"` or `"product"`.
         use_bias: Whether there are biases.
+        kernel: None leaves out the bottom layer's kernel: x is already xW.
+        clip: Bounds the input of each gate.
+        recurrent_dropout: The rate of dropout on h in hR. It needs `deterministic` too.
+        zoneout: The rate at which a unit keeps its old value. It needs `deterministic` too.
         dtype: The type that x and the parameters are cast to. None is the one they promote to.
         param_dtype: The type that parameters are stored in.
         kernel_init: For `kernel`, with all its gates, and `projection`.
@@ -159,6 +169,10 @@ class LSTM(_Recurrent):
         forget_bias: Added to the forget gate's initial bias.
         peephole: Whether the gates see c.
         projection_size: The size that h is projected to, or None.
+        activation: In the place of tanh: a name or a function, as for `jaxrnn.LSTM`.
+        gate_activation: In the place of the sigmoid.
+        output_activation: In the place of the tanh of c. None is `activation`.
+        cell_clip: Bounds c.
 
     Example:
         >>> import jaxrnn.linen
@@ -169,22 +183,35 @@ class LSTM(_Recurrent):
     """
 
     _layer_class = cells.LSTM
-    _layer_options = ("peephole", "projection_size")
+    _layer_options = (
+        "peephole",
+        "projection_size",
+        "activation",
+        "gate_activation",
+        "output_activation",
+        "cell_clip",
+    )
 
     _: dataclasses.KW_ONLY
     forget_bias: float = 1.0
     peephole: bool = False
     projection_size: int | None = None
+    activation: str | Function = "tanh"
+    gate_activation: str | Function = "sigmoid"
+    output_activation: str | Function | None = None
+    cell_clip: float | None = None
 
 
 class GRU(_Recurrent):
-    """`jaxrnn.GRU` as a linen module. It is like `LSTM`, with the option `reset_after`."""
+    """`jaxrnn.GRU` as a linen module. It is like `LSTM`, with that layer's options."""
 
     _layer_class = cells.GRU
-    _layer_options = ("reset_after",)
+    _layer_options = ("reset_after", "activation", "gate_activation")
 
     _: dataclasses.KW_ONLY
     reset_after: bool = True
+    activation: str | Function = "tanh"
+    gate_activation: str | Function = "sigmoid"
 
 
 class SimpleRNN(_Recurrent):

@@ -8,6 +8,7 @@ from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxrnn._flax.architecture import (
+    SHARED_OPTIONS,
     Architecture,
     Parameter,
     Tree,
@@ -65,7 +66,7 @@ class _Recurrent(nnx.Module):
         rngs: nnx.Rngs,
         **options: Any,
     ) -> None:
-        name, defaults = type(self).__name__, dict(self._layer_options)
+        name, defaults = type(self).__name__, dict(SHARED_OPTIONS + self._layer_options)
         if unknown := sorted(options.keys() - defaults.keys()):
             raise TypeError(f"{name} got an unexpected keyword argument {unknown[0]!r}.")
         checks.check_sizes(name, in_features=in_features, hidden_features=hidden_features)
@@ -102,8 +103,8 @@ class _Recurrent(nnx.Module):
     ) -> tuple[Carry, jax.Array]:
         """Runs over whole sequences, and returns `(carry, y)`.
 
-        It takes the keywords of a layer's call (`lengths`, `mask`, `resets`, `reverse`,
-        `time_major`, `key`, `implementation`), and `nnx.Dropout`'s `deterministic` and `rngs`.
+        It takes the keywords of a layer's call, such as `lengths` and `resets`, and
+        `nnx.Dropout`'s `deterministic` and `rngs`.
         """
         layer, x = promoted(self.as_layer(), as_input(self, x), self.dtype)
         return layer(x, carry, **self._for_layer(**options))
@@ -178,14 +179,22 @@ class LSTM(_Recurrent):
     """
 
     _layer_class = cells.LSTM
-    _layer_options = (("forget_bias", 1.0), ("peephole", False), ("projection_size", None))
+    _layer_options = (
+        ("forget_bias", 1.0),
+        ("peephole", False),
+        ("projection_size", None),
+        ("activation", "tanh"),
+        ("gate_activation", "sigmoid"),
+        ("output_activation", None),
+        ("cell_clip", None),
+    )
 
 
 class GRU(_Recurrent):
-    """`jaxrnn.GRU` as an NNX module. It is like `LSTM`, with the option `reset_after`."""
+    """`jaxrnn.GRU` as an NNX module. It is like `LSTM`, with that layer's options."""
 
     _layer_class = cells.GRU
-    _layer_options = (("reset_after", True),)
+    _layer_options = (("reset_after", True), ("activation", "tanh"), ("gate_activation", "sigmoid"))
 
 
 class SimpleRNN(_Recurrent):

@@ -175,7 +175,7 @@ def test_dense_has_the_parameters_of_flaxs(name, use_bias):
         ("LSTM", {"num_layers": 0}, ValueError, "num_layers must be at least 1, got 0"),
         ("LSTM", {"dropout": 1.0}, ValueError, r"dropout must be in \[0, 1\), got 1.0"),
         ("GRU", {"bidirectional": "yes"}, TypeError, "bidirectional must be a Python bool"),
-        ("GRU", {"merge": "mean"}, ValueError, "merge must be one of"),
+        ("GRU", {"merge": "max"}, ValueError, "merge must be one of"),
         ("GRU", {"implementation": "cuda"}, ValueError, "implementation must be one of"),
         ("GRU", {"peephole": True}, TypeError, "peephole"),
         ("GRU", {"param_dtype": jnp.int32}, TypeError, "param_dtype must be float32.*got int32"),
