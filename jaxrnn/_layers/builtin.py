@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from jaxrnn._layers import noise, options
 from jaxrnn._layers.steps import Steps
-from jaxrnn._layers.time_loop import Start, run_steps
+from jaxrnn._layers.time_loop import run_steps
+from jaxrnn._layers.visit import Rows
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import accumulation_dtype
@@ -75,8 +76,8 @@ class BuiltinLayer(CellLayer):
             return new, new["h"].astype(dtype)
 
         what = f"{self._name} with {options.listed(changed)}"
-        start = Start(state, restart, zeros, of_rows)
-        state, y = run_steps(what, step, w, start, x, steps, of_steps=of_steps)
+        rows = Rows(state, restart, of_rows)
+        state, y = run_steps(what, step, w, rows, x, steps, initial=zeros, noise=of_steps)
         return state | {"y": y}
 
     def _noise(

@@ -12,7 +12,8 @@ from jaxrnn._layers import carries, checks
 from jaxrnn._layers.layer import STATIC, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
-from jaxrnn._layers.time_loop import Start, run_steps
+from jaxrnn._layers.time_loop import run_steps
+from jaxrnn._layers.visit import Rows
 
 _MISSING: Any = object()
 
@@ -134,9 +135,11 @@ class Recurrent(RecurrentLayer):
         keys = None
         if self.takes_key and key is not None:
             keys = jax.random.split(key, steps.length_of(x))
-        start = Start(filled(given), filled(restart), structure.unflatten(initial))
+        rows, one_row = Rows(filled(given), filled(restart)), structure.unflatten(initial)
         what = f"Recurrent with step={self._step_name}"
-        final, y = run_steps(what, self._checked_step, self.params, start, x, steps, of_steps=keys)
+        final, y = run_steps(
+            what, self._checked_step, self.params, rows, x, steps, initial=one_row, noise=keys
+        )
         pairs = zip(jax.tree.leaves(final), given, strict=True)
         return structure.unflatten(a if b is None else a.astype(b.dtype) for a, b in pairs), y
 

@@ -53,3 +53,9 @@ def for_rows(x: jax.Array, others: Any) -> Callable[[jax.Array, jax.Array], jax.
 
 def _varying(array: Any) -> frozenset[Any]:
     return jax.typeof(array).manual_axis_type.varying
+
+
+def is_on_mesh(tree: Any) -> bool:
+    """Whether the arrays may be spread over devices, or are inside a `shard_map`."""
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree)]
+    return any(not mesh.empty for mesh in [jax.sharding.get_abstract_mesh(), *meshes])

@@ -1,52 +1,30 @@
-"""Runs any step over a batch of sequences with `jaxrnn.scan`, skipping and resetting as told."""
+"""Runs any step over a batch of sequences with `jaxrnn.scan`."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._layers import placement
+from jaxrnn._layers import pairing, placement
 from jaxrnn._layers.steps import Steps
+from jaxrnn._layers.visit import Now, Rows, Step, Visit, visitor, where
 from jaxrnn._plain.problem import RESET, RUN
-from jaxrnn._scan.api import scan
-
-Step = Callable[[Any, jax.Array, Any, Any], tuple[Any, Any]]
-"""From the state, x, the row's constants and the step's own data to the new state and y."""
-
-
-class Start(NamedTuple):
-    """What the rows have before the first step."""
-
-    state: Any
-    restart: Any
-    """The state that a reset goes to."""
-    idle: Any
-    """A state of one row that is safe to compute with. The other two broadcast like it."""
-    constants: Any = None
-    """Arrays with the batch axes in front."""
-
-
-def where(rows: jax.Array, chosen: Any, otherwise: Any) -> Any:
-    """Selects between two trees by a flag for each row. Unlike a product, it stops a NaN."""
-
-    def select(a: jax.Array, b: Any) -> jax.Array:
-        flags = rows.reshape(rows.shape + (1,) * (a.ndim - rows.ndim))
-        return jnp.where(flags, a, jnp.broadcast_to(b, a.shape))
-
-    return jax.tree.map(select, chosen, otherwise)
+from jaxrnn._scan.api import explain, scan
 
 
 def run_steps(
     what: str,
     step: Step,
     weights: Any,
-    start: Start,
+    rows: Rows,
     x: jax.Array,
     steps: Steps,
     *,
-    of_steps: Any = None,
+    initial: Any,
+    noise: Any = None,
 ) -> tuple[Any, Any]:
     """Returns the carry and y of a call.
 
@@ -54,47 +32,84 @@ def run_steps(
         what: The layer, and the options that have brought it here, for an error.
         step: The step.
         weights: The arrays that `step` closes over.
-        start: The first state.
+        rows: Its two states need only broadcast to the batch.
         x: As the caller gave it.
         steps: How to go through x.
-        of_steps: More for `step` to read, with time on the first axis.
+        initial: The state of one row that has read nothing.
+        noise: Random numbers [T, *batch, ...], or a key for each step.
     """
     time_axis = 0 if steps.time_major else len(steps.batch_shape)
     if steps.implementation == "ffi":
         x = placement.only_on_cpu(x, what)
-    x = jnp.moveaxis(x, time_axis, 0)
-    for_rows = placement.for_rows(x, (weights, start, steps.control, of_steps))
-    idle = jax.lax.stop_gradient(start.idle)
-    state, restart = (jax.tree.map(for_rows, tree, idle) for tree in (start.state, start.restart))
-    runs, resets = steps.flags(RUN), steps.flags(RESET)
+    now = Now(jnp.moveaxis(x, time_axis, 0), steps.flags(RUN), steps.flags(RESET), noise)
+    repeat = placement.for_rows(now.x, (weights, rows, now))
+    state, restart = (jax.tree.map(repeat, tree, initial) for tree in (rows.state, rows.restart))
+    rows = Rows(state, None if now.resets is None else restart, rows.constants)
+    visit = visitor(step, steps, jax.lax.stop_gradient(initial), _idle_input(now))
+    run = functools.partial(
+        scan,
+        reverse=steps.reverse,
+        checkpoint_every=steps.checkpoint_every,
+        implementation="xla" if 0 in steps.batch_shape else steps.implementation,
+    )
 
-    def visit(state: Any, now: tuple[Any, ...]) -> tuple[Any, Any]:
-        x, runs, resets, of_step = now
-        if resets is not None and not steps.reverse:
-            state = where(resets, restart, state)
-        if runs is None:
-            state, y = step(state, x, start.constants, of_step)
-        else:
-            new, y = step(where(runs, state, idle), where(runs, x, 0), start.constants, of_step)
-            state, y = where(runs, new, state), where(runs, y, jax.tree.map(_zero, y))
-        outputs = state if steps.all_carries else None, y if steps.return_sequences else None
-        if resets is not None and steps.reverse:
-            state = where(resets, restart, state)
-        return state, outputs
-
-    # Under `jax.disable_jit` a scan is a Python loop, which has no outputs to stack if T is 0.
-    with jax.disable_jit(False) if x.shape[0] == 0 else contextlib.nullcontext():
-        state, outputs = scan(
-            visit,
-            state,
-            (x, runs, resets, of_steps),
-            reverse=steps.reverse,
-            checkpoint_every=steps.checkpoint_every,
-            implementation=steps.implementation,
+    if _can_pair(visit, rows, now, steps):
+        state, outputs = pairing.run(run, visit, *_with_one_batch_axis(rows, now))
+        state, outputs = (
+            _rebatched(state, 0, 1, steps.batch_shape),
+            _rebatched(outputs, 1, 1, steps.batch_shape),
         )
+    else:
+        # Under `jax.disable_jit` a scan is a Python loop, which has no outputs to stack if T is 0.
+        with jax.disable_jit(False) if now.x.shape[0] == 0 else contextlib.nullcontext():
+            state, outputs = pairing.run_apart(run, visit, rows, now)
     carries, y = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, time_axis), outputs)
     return carries if steps.all_carries else state, y
 
 
-def _zero(like: jax.Array) -> jax.Array:
-    return jnp.zeros((), like.dtype)
+def _idle_input(now: Now) -> Any:
+    """Each feature's largest valid value. Zero would not do for a step that divides by x's norm."""
+    if now.runs is None or not jnp.issubdtype(now.x.dtype, jnp.floating):
+        return 0
+    valid = where(now.runs, jax.lax.stop_gradient(now.x), -jnp.inf)
+    largest = valid.max(tuple(range(now.runs.ndim)), initial=-jnp.inf)
+    return jnp.where(jnp.isfinite(largest), largest, 1)
+
+
+def _rebatched(tree: Any, first: int, count: int, batch: tuple[int, ...]) -> Any:
+    """With `batch` in the place of the `count` axes from `first` on."""
+    return jax.tree.map(
+        lambda a: a.reshape(a.shape[:first] + batch + a.shape[first + count :]), tree
+    )
+
+
+def _with_one_batch_axis(rows: Rows, now: Now) -> tuple[Rows, Now]:
+    batch = now.x.shape[1:-1]
+    flat = len(batch), (math.prod(batch),)
+    return _rebatched(rows, 0, *flat), _rebatched(now, 1, *flat)
+
+
+def _can_pair(visit: Visit, rows: Rows, now: Now, steps: Steps) -> bool:
+    """Whether to move rows. Their results must not depend on their place, nor cross devices."""
+    if now.runs is None or steps.all_carries or steps.implementation == "xla":
+        return False
+    sizes = now.x.shape[0], math.prod(steps.batch_shape)
+    if any(jax.export.is_symbolic_dim(size) or size < pairing.FEWEST for size in sizes):
+        return False
+    has_keys = now.noise is not None and jnp.issubdtype(now.noise.dtype, jax.dtypes.prng_key)
+    if has_keys or placement.is_on_mesh((rows, now)):
+        return False
+
+    def run_fewer(rows: Rows, now: Now) -> Any:
+        rows, now = _with_one_batch_axis(rows, now)
+        fewer = pairing.lanes_for(sizes[1])
+        rows = jax.tree.map(lambda leaf: leaf[:fewer], rows)
+        now = jax.tree.map(lambda leaf: leaf[:, :fewer], now)
+        return pairing.run_apart(jax.lax.scan, visit, rows, now)
+
+    try:
+        return all(record.fused for record in explain(run_fewer, rows, now))
+    except (TypeError, ValueError, AssertionError):
+        # The step needs the batch as it is, say for a context in its parameters. If it is wrong
+        # for that batch too, its error will come again.
+        return False
