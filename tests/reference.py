@@ -30,6 +30,9 @@ class Node:
     def __add__(self, other):
         return Node(self.value + other.value, (self, lambda g: g), (other, lambda g: g))
 
+    def __sub__(self, other):
+        return self + Node(-1) * other
+
     def __mul__(self, other):
         a, b = self.value, other.value
         return Node(a * b, (self, lambda g: g * b), (other, lambda g: g * a))
@@ -87,10 +90,61 @@ def sigmoid(node):
     return Node(y, (node, lambda g: g * y * (1 - y)))
 
 
+def pointwise(node, value, slope):
+    return Node(value, (node, lambda g: g * slope))
+
+
+def exp(node):
+    return pointwise(node, np.exp(node.value), np.exp(node.value))
+
+
+def power(node, exponent):
+    return pointwise(node, node.value**exponent, exponent * node.value ** (exponent - 1))
+
+
+def softplus(node):
+    return pointwise(node, np.logaddexp(0, node.value), sigmoid(node).value)
+
+
+def absolute(node):
+    return node * Node(np.where(node.value < 0, -1, 1))
+
+
+def clip(node, low, high):
+    v = node.value
+    return pointwise(node, np.clip(v, low, high), (low < v) & (v < high))
+
+
+def maximum(a, b):
+    return a * Node(a.value > b.value) + b * Node(a.value <= b.value)
+
+
+def layer_norm(node):
+    size = node.value.shape[-1]
+    averaging = Node(np.full((size, size), 1 / size))
+    centred = node - node @ averaging
+    return centred * power((centred * centred) @ averaging + Node(1e-5), -0.5)
+
+
+FUNCTIONS = {
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "identity": lambda v: v,
+    "relu": lambda v: clip(v, 0, np.inf),
+    "hard_sigmoid": lambda v: clip(v + Node(3), 0, 6) * Node(1 / 6),
+    "hard_tanh": lambda v: clip(v, -1, 1),
+    "softsign": lambda v: v * power(Node(1) + absolute(v), -1),
+    "softplus": softplus,
+    "elu": lambda v: clip(v, 0, np.inf) + exp(clip(v, -np.inf, 0)) - Node(1),
+    "silu": lambda v: v * sigmoid(v),
+    jax.numpy.sin: lambda v: pointwise(v, np.sin(v.value), np.cos(v.value)),
+}
+
+
 def activate(layer, node):
     if layer.activation == "relu":
         return node * Node(np.where(node.value > 0, 1, layer.negative_slope))
-    return {"tanh": tanh, "sigmoid": sigmoid, "identity": lambda v: v}[layer.activation](node)
+    return FUNCTIONS[layer.activation](node)
 
 
 def _summed_to(shape, g):
@@ -125,50 +179,92 @@ ZERO = Node(0)
 
 
 def _input_term(layer, x):
-    return x @ layer.kernel + (layer.bias or ZERO)
+    return (x @ layer.kernel if layer.kernel else x) + (layer.bias or ZERO)
+
+
+def _bound(node, bound):
+    return node if bound is None else clip(node, -bound, bound)
+
+
+def _functions(layer):
+    names = layer.gate_activation, layer.activation
+    return [lambda v, name=name: FUNCTIONS[name](_bound(v, layer.clip)) for name in names]
 
 
 def _lstm_step(layer, x, c, h):
+    gate, candidate = _functions(layer)
     i, f, g, o = split(_input_term(layer, x) + h @ layer.recurrent_kernel, 4)
     p_i, p_f, p_o = (take(layer.peephole, 0, n) if layer.peephole else ZERO for n in range(3))
-    c = sigmoid(f + p_f * c) * c + sigmoid(i + p_i * c) * tanh(g)
-    h = sigmoid(o + p_o * c) * tanh(c)
+    c = _bound(gate(f + p_f * c) * c + gate(i + p_i * c) * candidate(g), layer.cell_clip)
+    h = gate(o + p_o * c) * FUNCTIONS[layer.output_activation or layer.activation](c)
     return c, h @ layer.projection if layer.projection else h
 
 
 def _gru_step(layer, x, h):
+    gate, candidate = _functions(layer)
     a_r, a_z, a_n = split(_input_term(layer, x), 3)
     r_r, r_z, r_n = split(layer.recurrent_kernel, 3)
-    r, z = sigmoid(a_r + h @ r_r), sigmoid(a_z + h @ r_z)
+    r, z = gate(a_r + h @ r_r), gate(a_z + h @ r_z)
     if layer.reset_after:
-        n = tanh(a_n + r * (h @ r_n + (layer.candidate_bias or ZERO)))
+        n = candidate(a_n + r * (h @ r_n + (layer.candidate_bias or ZERO)))
     else:
-        n = tanh(a_n + (r * h) @ r_n)
-    return ((Node(1) + Node(-1) * z) * n + z * h,)
+        n = candidate(a_n + (r * h) @ r_n)
+    return ((Node(1) - z) * n + z * h,)
 
 
 def _simple_step(layer, x, h):
-    return (activate(layer, _input_term(layer, x) + h @ layer.recurrent_kernel),)
+    total = _input_term(layer, x) + h @ layer.recurrent_kernel
+    return (activate(layer, _bound(total, layer.clip)),)
 
 
 STEPS = {jaxrnn.LSTM: _lstm_step, jaxrnn.GRU: _gru_step, jaxrnn.SimpleRNN: _simple_step}
 
 
-def _run_cell(layer, xs, carry, batch, runs, resets, reverse):
+def _step(layer, x, state):
+    if isinstance(layer, jaxrnn.Recurrent):
+        import reference_cells  # It needs this module's operations.
+
+        return getattr(reference_cells, layer._step.__name__[1:])(layer.params, x, *state)
+    pairs = zip(state, STEPS[type(layer)](layer, x, *state), strict=True)
+    rate = layer.zoneout
+    return [Node(rate) * old + Node(1 - rate) * new if rate else new for old, new in pairs]
+
+
+def _initial_state(layer):
+    if isinstance(layer, jaxrnn.Recurrent):
+        return jax.tree.leaves(layer.initial)
     rows, columns = layer.recurrent_kernel.value.shape
-    is_lstm = isinstance(layer, jaxrnn.LSTM)
-    sizes, given = ((columns // 4, rows), carry or (None, None)) if is_lstm else ((rows,), (carry,))
-    state = [Node(np.zeros((*batch, n))) + (p or ZERO) for n, p in zip(sizes, given, strict=True)]
-    ys = [None] * len(xs)
+    sizes = (columns // 4, rows) if isinstance(layer, jaxrnn.LSTM) else (rows,)
+    return [Node(np.zeros(size)) for size in sizes]
+
+
+def _run_cell(layer, xs, carry, batch, runs, resets, reverse):
+    initial = _initial_state(layer)
+
+    def filled(carry):
+        given = carry or [None] * len(initial) if len(initial) > 1 else [carry]
+        pairs = zip(given, initial, strict=True)
+        return [Node(np.zeros((*batch, 1))) + (part or default) for part, default in pairs]
+
+    def cross(t, state):
+        return [where(resets[t], a, b) for a, b in zip(restart, state, strict=True)]
+
+    state, restart, ys = filled(carry), filled(None), [None] * len(xs)
     for t in reversed(range(len(xs))) if reverse else range(len(xs)):
-        if not reverse:
-            state = [where(resets[t], ZERO, part) for part in state]
-        new = STEPS[type(layer)](layer, where(runs[t], xs[t], ZERO), *state)
+        state = state if reverse else cross(t, state)
+        new = _step(layer, where(runs[t], xs[t], ZERO), state)
         state = [where(runs[t], a, b) for a, b in zip(new, state, strict=True)]
         ys[t] = where(runs[t], new[-1], ZERO)
-        if reverse:
-            state = [where(resets[t], ZERO, part) for part in state]
-    return tuple(state) if is_lstm else state[0], ys
+        state = cross(t, state) if reverse else state
+    return tuple(state) if len(state) > 1 else state[0], ys
+
+
+MERGES = {
+    "concat": concatenate,
+    "sum": Node.__add__,
+    "mean": lambda a, b: (a + b) * Node(0.5),
+    "product": Node.__mul__,
+}
 
 
 def _run(layer, xs, carry, batch, runs, resets, reverse):
@@ -185,8 +281,7 @@ def _run(layer, xs, carry, batch, runs, resets, reverse):
         first, second = carry or (None, None)
         first, forward = _run(layer.forward, xs, first, *steps, reverse)
         second, backward = _run(layer.backward, xs, second, *steps, not reverse)
-        merge = concatenate if layer.merge == "concat" else Node.__add__
-        return (first, second), list(map(merge, forward, backward))
+        return (first, second), list(map(MERGES[layer.merge], forward, backward))
     return _run_cell(layer, xs, carry, *steps, reverse)
 
 

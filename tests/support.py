@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import reference
 
 import jaxrnn
@@ -33,6 +34,33 @@ CELLS = tuple(name for name in _VARIANTS if name not in DENSES)
 CELL_KINDS = (*(name for name in CELLS if not name.startswith("rnn")), "rnn_tanh")
 """Every recurrent cell, with one activation: for tests in which that makes no difference."""
 
+_OPTIONS = {
+    "lstm_all_options": (
+        jaxrnn.LSTM,
+        {
+            **{"peephole": True, "projection_size": ..., "clip": 1.0, "cell_clip": 0.6},
+            **{"activation": "softsign", "gate_activation": "hard_sigmoid"},
+            **{"output_activation": jnp.sin, "zoneout": 0.2, "recurrent_dropout": 0.3},
+        },
+    ),
+    "gru_all_options": (
+        jaxrnn.GRU,
+        {"activation": "elu", "gate_activation": "hard_sigmoid", "clip": 1.0, "zoneout": 0.2},
+    ),
+    "classic_gru_no_kernel": (jaxrnn.GRU, {"reset_after": False, "kernel": None, "clip": 1.0}),
+    "rnn_all_options": (jaxrnn.SimpleRNN, {"activation": "relu", "clip": 1.0, "zoneout": 0.2}),
+}
+_VARIANTS |= _OPTIONS
+READY_CELLS = tuple(jaxrnn.cells.__all__)
+ENGINE_CELLS = (*_OPTIONS, *READY_CELLS)
+"""The layers whose steps the engine runs."""
+
+
+def engine_cells(*quick):
+    """`ENGINE_CELLS` as parameters, of which only those named run outside `make soak`."""
+    return [pytest.param(n, marks=() if n in quick else pytest.mark.soak) for n in ENGINE_CELLS]
+
+
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1e-2}
 """Relative error in norm: about 100 ε for float32, 1 to 2 ε for the half types."""
 
@@ -46,14 +74,19 @@ def random_like(tree, seed=0, scale=lambda shape: 1.0):
 
 
 def random_layer(name, input_size=3, hidden_size=6, dtype=jnp.float32, seed=0, **options):
-    """One of `CELLS` or `DENSES` with random weights and biases. `options` go to its `init`.
+    """One of `CELLS`, `ENGINE_CELLS` or `DENSES` with random weights. `options` go to its `init`.
 
     A projection has two thirds of the hidden size, unless `projection_size` is given.
     """
-    cls, preset = _VARIANTS[name]
+    if name in READY_CELLS:
+        make, preset = getattr(jaxrnn.cells, name), {"heads": 2} if name == "slstm" else {}
+    else:
+        make, preset = _VARIANTS[name][0].init, _VARIANTS[name][1]
+    if "kernel" in preset:
+        input_size = 3 * hidden_size
     if "projection_size" in preset:
         preset = {**preset, "projection_size": max(1, 2 * hidden_size // 3)}
-    init = functools.partial(cls.init, dtype=dtype, **preset | options)
+    init = functools.partial(make, dtype=dtype, **preset | options)
     shapes = jax.eval_shape(lambda: init(jax.random.key(0), input_size, hidden_size))
     layer = random_like(shapes, seed, lambda shape: 0.7 * shape[0] ** -0.5 if shape[1:] else 0.5)
     return jax.device_put(layer)

@@ -15,6 +15,7 @@ from support import (
     assert_close,
     assert_equal,
     assert_matches_reference,
+    engine_cells,
     random_inputs,
     random_layer,
     values_and_gradients,
@@ -83,7 +84,7 @@ class Case:
     def assert_equals_two_runs(self, result, early, late):
         first, second = (late, early) if self.reverse else (early, late)
         zero = filled(self.carry, 0)
-        one, two = self.alone(first, self.carry, zero), self.alone(second, zero, self.d_carry)
+        one, two = self.alone(first, self.carry, zero), self.alone(second, None, self.d_carry)
         assert_close((result.y[:, first], result.dx[:, first]), (one.y, one.dx))
         assert_close((result.y[:, second], result.dx[:, second]), (two.y, two.dx))
         assert_close((result.carry, result.d_carry), (two.carry, one.d_carry))
@@ -100,9 +101,13 @@ def reverse(request):
     return request.param
 
 
-@pytest.fixture(params=CELL_KINDS)
+@pytest.fixture(params=[*CELL_KINDS, *engine_cells("layer_norm_lstm")])
 def name(request):
     return request.param
+
+
+stock_cells = pytest.mark.parametrize("name", CELL_KINDS)
+"""For what follows from their sigmoids, their tanh or their zero state, and for their kernels."""
 
 
 @pytest.fixture
@@ -182,10 +187,11 @@ def test_reset_does_not_count_past_the_length(case):
 
 def test_reset_at_the_first_step_cuts_off_a_carry(case):
     result = case.run(resets=[1, 0, 0, 0, 0])
-    assert_equal(result.carry if case.reverse else result.d_carry, filled(case.carry, 0))
     if case.reverse:
+        assert_equal(result.carry, case.layer.initial_carry(N))
         case.d_carry = filled(case.carry, np.nan)
     else:
+        assert_equal(result.d_carry, filled(case.carry, 0))
         case.carry = filled(case.carry, np.nan)
     assert_equal(case.run(resets=[1, 0, 0, 0, 0]), result)
 
@@ -216,6 +222,7 @@ def test_nan_carry_of_an_empty_row_reaches_no_gradient(case):
 
 
 @pytest.mark.parametrize("size", [1e4, 1e30])
+@stock_cells
 def test_gates_saturate_without_nan(case, size):
     case.x = np.sign(case.x) * np.float32(size)
     result, expected = case.run(), case.alone(slice(T), case.carry, case.d_carry)
@@ -223,6 +230,7 @@ def test_gates_saturate_without_nan(case, size):
     assert_close((result.carry, result.y), (expected.carry, expected.y))
 
 
+@stock_cells
 def test_small_values_keep_their_relative_accuracy(case):
     case.x *= 1e-6
     case.carry = jax.tree.map(lambda part: part * 1e-6, case.carry)
@@ -232,6 +240,7 @@ def test_small_values_keep_their_relative_accuracy(case):
     case.assert_equals_kept_steps(result, list(range(T)))
 
 
+@stock_cells
 def test_no_carry_equals_a_zero_carry(name):
     layer = random_layer(name)
     x, carry, cotangents = random_inputs(layer)
@@ -295,6 +304,7 @@ def test_pullback_can_be_called_twice(name):
     assert_equal(pullback(cotangents), first)
 
 
+@stock_cells
 def test_seventy_thousand_steps(name):
     """Episodes of 10 steps: the reference can take them as a batch."""
     layer = random_layer(name, hidden_size=4)

@@ -68,7 +68,7 @@ def check_step(
 
 
 @each_mesh_kind
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, "lstm_all_options", "mgu"])
 def test_a_step_gathers_nothing(kind, name):
     compiled = check_step(make_mesh(kind, data=4), name)
     assert_gathers_nothing(compiled)

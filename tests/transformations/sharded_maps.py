@@ -24,6 +24,8 @@ def compare(function, mesh, arguments, specs):
     ("name", "implementation", "check_vma"),
     [
         *((name, "ffi", True) for name in LAYERS),
+        ("lstm_all_options", "ffi", True),
+        ("mgu", "ffi", True),
         ("lstm", "xla", True),
         ("dense_tanh", "xla", True),
         ("lstm", "ffi", False),

@@ -6,7 +6,7 @@ import pytest
 import reference
 from jax.flatten_util import ravel_pytree
 from jax.test_util import check_grads
-from support import assert_close, assert_equal, random_inputs, random_like
+from support import assert_close, assert_equal, engine_cells, random_inputs, random_like
 from transformation_support import LAYERS, call, loss, make_layer, operations, ragged
 
 OPTIONS = ragged((2,), 4)
@@ -48,12 +48,12 @@ def check_against_plain_jax(name, transform):
 
 
 @pytest.mark.parametrize("transformation", TRANSFORMATIONS)
-@pytest.mark.parametrize("name", ["rnn_tanh", "dense_tanh"])
+@pytest.mark.parametrize("name", ["rnn_tanh", "dense_tanh", *engine_cells()])
 def test_transformation_equals_that_of_plain_jax(name, transformation):
     check_against_plain_jax(name, TRANSFORMATIONS[transformation])
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, *engine_cells()])
 @pytest.mark.soak
 def test_forward_over_reverse_for_every_layer(name):
     """This one goes through the plain form of all three passes, which is all that cells add."""

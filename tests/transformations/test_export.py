@@ -9,7 +9,7 @@ import sys
 import jax
 import pytest
 import reference
-from support import assert_close, assert_equal, random_inputs, random_layer
+from support import assert_close, assert_equal, engine_cells, random_inputs, random_layer
 from transformation_support import LAYERS, call, make_layer, ragged
 
 import jaxrnn
@@ -61,6 +61,14 @@ def test_symbolic_rows_and_steps(name):
     check_at_size(exported, layer, 4, 7)
     if name == "lstm":
         check_at_size(exported, layer, 1, 2)
+
+
+@pytest.mark.parametrize("name", engine_cells("rnn_all_options"))
+def test_symbolic_sizes_for_a_step_in_the_engine(name):
+    layer = make_layer(name)
+    exported = export_for_any_size(layer)
+    assert "jaxrnn_scan" in exported.mlir_module()
+    check_at_size(exported, layer, 4, 7)
 
 
 @pytest.mark.parametrize("implementation", ["ffi", "xla"])

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_matches_reference, random_inputs
+from support import assert_matches_reference, engine_cells, random_inputs
 from transformation_support import loss, make_layer, ragged
 
 import jaxrnn
@@ -27,7 +27,10 @@ def check(name, dtype=jnp.float32, steps=3, **options):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("name", ["lstm_peephole_projection", "dense_tanh", "composite"])
+@pytest.mark.parametrize(
+    "name",
+    ["lstm_peephole_projection", "dense_tanh", "composite", *engine_cells("rnn_all_options")],
+)
 def test_values_and_gradients_under(setting, name):
     with SETTINGS[setting]():
         check(name)

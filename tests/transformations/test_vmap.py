@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from support import assert_close, random_inputs, random_like
+from support import assert_close, engine_cells, random_inputs, random_like
 from transformation_support import (
     LAYERS,
     call,
@@ -63,7 +63,7 @@ def test_every_subset_of_arguments(mapped):
     check_vmap("lstm", mapped)
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, *engine_cells("augru")])
 @pytest.mark.parametrize("mapped", [ARGUMENTS[:1], ARGUMENTS[1:]], ids=["ensemble", "examples"])
 def test_every_layer_on_the_last_axis(name, mapped):
     check_vmap(name, mapped, axis=-1)
