@@ -7,6 +7,7 @@ nav:
   - tour.md
   - Guides:
       - sequences.md
+      - cells.md
       - flax.md
       - transformations.md
       - precision.md
@@ -17,6 +18,7 @@ nav:
   - limits.md
   - Reference:
       - reference/layers.md
+      - reference/cells.md
       - reference/functions.md
       - reference/linen.md
       - reference/nnx.md

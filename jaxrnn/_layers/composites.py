@@ -26,7 +26,7 @@ def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
             came = f"the class {layer.__name__}"
         elif callable(layer):
             came = getattr(layer, "__name__", came)
-            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN and composites of them. To put "
+            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN, Recurrent and composites. To put "
             hint += "anything else between layers, call them one after the other."
         raise TypeError(f"{owner}: {name} must be a recurrent layer, got {came}.{hint}")
     return layer
