@@ -50,7 +50,7 @@ def gru(layer: Any, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arr
         u_r, u_z = parts(h @ gates, 2)
         u_n = (gate(a_r + u_r) * h) @ last
     z, n = gate(a_z + u_z), candidate(a_n + u_n)
-    return {"h": (1 - z) * n + z * state["h"]}
+    return {"h": n + z * (state["h"] - n)}
 
 
 def simple(layer: Any, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arrays:

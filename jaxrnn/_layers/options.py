@@ -27,7 +27,7 @@ def bounded(v: jax.Array, low: float, high: float) -> jax.Array:
 @bounded.defjvp
 def _bounded_jvp(low: float, high: float, primals: Any, tangents: Any) -> Any:
     y = bounded(primals[0], low, high)
-    return y, tangents[0] * jnp.sign((y - low) * (high - y))
+    return y, tangents[0] * jnp.sign((y - low if low else y) * (high - y))
 
 
 _FUNCTIONS: dict[str, Function] = {

@@ -114,7 +114,9 @@ def run(scan: Scan, visit: Visit, rows: Rows, now: Now) -> tuple[Any, Any]:
     def run_guests(_: Any, outputs: Any) -> tuple[Any, Any]:
         inputs = jax.tree.map(lambda leaf: leaf[:, left], now)
         state, theirs = run_apart(scan, visit, _take(rows, left), inputs)
-        return state, jax.tree.map(lambda a, b: a.at[:, left].add(b), outputs, theirs)
+        return state, jax.tree.map(
+            lambda a, b: a.at[:, left].set(b, unique_indices=True), outputs, theirs
+        )
 
     guest_state, outputs = jax.lax.cond(fit, lambda *done: done, run_guests, guest_state, outputs)
     states = jax.tree.map(lambda *parts: jnp.concatenate(parts), host_state, guest_state)

@@ -93,6 +93,8 @@ def _can_pair(visit: Visit, rows: Rows, now: Now, steps: Steps) -> bool:
     """Whether to move rows. Their results must not depend on their place, nor cross devices."""
     if now.runs is None or steps.all_carries or steps.implementation == "xla":
         return False
+    if jax.default_backend() != "cpu":
+        return False  # Elsewhere fewer rows save little, and a second scan costs double.
     sizes = now.x.shape[0], math.prod(steps.batch_shape)
     if any(jax.export.is_symbolic_dim(size) or size < pairing.FEWEST for size in sizes):
         return False

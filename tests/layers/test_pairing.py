@@ -39,6 +39,25 @@ def test_any_lengths_with_masks_resets_and_nan_in_padding(name, reverse, lengths
     x[padding] = dy[padding] = np.nan
     options = {"lengths": lengths, "mask": mask, "resets": resets, "reverse": reverse}
     assert_matches_reference(layer, x, carry, (d_carry, dy), **options)
+    if not lengths.any():
+        assert is_paired(layer, x, **options)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("keywords", [{}, {"checkpoint_every": 5}, {"return_sequences": False}])
+def test_mapped_lengths_of_which_only_some_fit(keywords):
+    layer = random_layer("mgu")
+    x, lengths = random_inputs(layer, (N,), T)[0], np.stack(list(LENGTHS.values()))
+
+    def gradients(implementation):
+        def loss(layer, x, lengths):
+            results = layer(x, lengths=lengths, implementation=implementation, **keywords)
+            return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(results))
+
+        return jax.jit(jax.vmap(jax.grad(loss, (0, 1)), (None, None, 0)))(layer, x, lengths)
+
+    assert is_paired(layer, x, lengths=lengths[0], **keywords)
+    assert_close(gradients("ffi"), gradients("xla"))
 
 
 def test_each_row_keeps_its_own_masks_and_reset_to():

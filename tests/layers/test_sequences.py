@@ -193,7 +193,11 @@ def test_reset_at_the_first_step_cuts_off_a_carry(case):
     else:
         assert_equal(result.d_carry, filled(case.carry, 0))
         case.carry = filled(case.carry, np.nan)
-    assert_equal(case.run(resets=[1, 0, 0, 0, 0]), result)
+    spoilt = case.run(resets=[1, 0, 0, 0, 0])
+    if case.reverse and isinstance(case.layer, jaxrnn.Recurrent):
+        # The returned carry is `initial`, which rightly gets its gradient.
+        result, spoilt = (r._replace(d_layer=r.d_layer.params) for r in (result, spoilt))
+    assert_equal(spoilt, result)
 
 
 @pytest.mark.parametrize(("spoilt", "clean"), [([0, 1], [2, 3, 4]), ([2, 3, 4], [0, 1])], ids=str)

@@ -68,4 +68,5 @@ def test_activations_and_merges_have_kerass_values_and_gradients(merge, mode):
         return y, pullback(dy)
 
     ours = with_gradients(lambda layer, x: layer(x, implementation="ffi")[1])
-    assert_close(ours, with_gradients(theirs))
+    with jax.numpy_rank_promotion("allow"):
+        assert_close(ours, with_gradients(theirs))
