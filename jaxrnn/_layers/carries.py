@@ -26,9 +26,10 @@ def parts_of(
             raise ValueError
         return part
 
+    structure: Any = jax.tree.structure(initial)
     try:
         whole = jax.tree.map(spread, carry, initial, is_leaf=lambda node: node is None)
-        parts = jax.tree.structure(initial).flatten_up_to(whole)
+        parts = structure.flatten_up_to(whole)
     except ValueError:
         raise TypeError(
             f"Recurrent: {role} must have the structure of initial, {outline(initial)}, got "
@@ -73,7 +74,7 @@ def checked_result(name: str, result: Any, carry: Any, batch: tuple[int, ...]) -
     owner = f"Recurrent: the step {name}"
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(f"{owner} must return a pair (carry, y_t), got {outline(result)}.")
-    if jax.tree.structure(result[0]) != jax.tree.structure(carry):
+    if len({jax.tree.structure(result[0]), jax.tree.structure(carry)}) > 1:
         raise TypeError(
             f"{owner} must return a carry of the structure that it got, {outline(carry)}, but "
             f"returned {outline(result[0])}."

@@ -122,6 +122,7 @@ class Recurrent(RecurrentLayer):
                 f"Recurrent: x has {x.shape[-1]} features (shape {x.shape}), but "
                 f"{self._step_name} expects {self.input_size}."
             )
+        structure: Any
         initial, structure = jax.tree.flatten(carries.widened(self._initial, (x, self.params)))
         given, restart = (
             carries.parts_of(role, tree, self.initial, steps.batch_shape)

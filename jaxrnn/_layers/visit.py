@@ -58,8 +58,8 @@ def visitor(step: Step, steps: Steps, idle_state: Any, idle_x: Any) -> Visit:
         if now.runs is None:
             state, y = step(state, now.x, rows.constants, now.noise)
         else:
-            safe = where(now.runs, (state, now.x), (idle_state, idle_x))
-            new, y = step(*safe, rows.constants, now.noise)
+            safe_state, safe_x = where(now.runs, (state, now.x), (idle_state, idle_x))
+            new, y = step(safe_state, safe_x, rows.constants, now.noise)
             state, y = where(now.runs, (new, y), (state, jax.tree.map(lambda _: 0, y)))
         outputs = state if steps.all_carries else None, y if steps.return_sequences else None
         if now.resets is not None and steps.reverse:

@@ -73,6 +73,17 @@ def test_carry_and_y_may_be_any_pytrees():
     assert_close(layer.output(carry)[1], np.eye(3) + X[1, :2].T @ X[1, :2])
 
 
+def test_x_may_be_tokens_and_the_carry_may_hold_a_key():
+    def step(table, carry, tokens):
+        key, h = carry
+        return (jax.random.fold_in(key, 1), h + table[tokens[..., 0]]), h
+
+    layer = Recurrent(step, X[0], (KEY, jnp.zeros(3)))
+    (key, h), _ = layer(np.array([[4], [1], [99]]), lengths=2)
+    assert key == jax.random.fold_in(jax.random.fold_in(KEY, 1), 1)
+    assert_close(h, X[0, 4] + X[0, 1])
+
+
 def test_padding_is_safe_for_a_step_that_divides_by_the_norm_of_x():
     def step(w, h, x):
         u = x @ w

@@ -55,7 +55,9 @@ def test_activations_and_merges_have_kerass_values_and_gradients(merge, mode):
     halves = [random_layer("lstm", C, K, seed=seed, **options) for seed in range(2)]
     layer = jaxrnn.Bidirectional(*halves, merge=merge)
     x, _, (_, dy) = random_inputs(layer, (N,), T)
-    peer = keras.layers.LSTM(K, "elu", "hard_sigmoid", return_sequences=True)
+    peer = keras.layers.LSTM(
+        K, "elu", "hard_sigmoid", return_sequences=True, recurrent_initializer="zeros"
+    )
     peer = keras.layers.Bidirectional(peer, merge_mode=mode)
     peer.build(x.shape)
 
