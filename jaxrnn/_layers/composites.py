@@ -14,6 +14,7 @@ from jaxrnn._layers.layer import STATIC, Layer, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 
+MERGES = ("concat", "sum", "mean", "product")
 _QUANTIZE_WHOLE = "For uint8 output, pass the whole composite to quantize."
 
 
@@ -25,10 +26,19 @@ def _child(owner: str, name: str, layer: Any) -> RecurrentLayer:
             came = f"the class {layer.__name__}"
         elif callable(layer):
             came = getattr(layer, "__name__", came)
-            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN and composites of them. To put "
+            hint = f" A {owner} holds only LSTM, GRU, SimpleRNN, Recurrent and composites. To put "
             hint += "anything else between layers, call them one after the other."
         raise TypeError(f"{owner}: {name} must be a recurrent layer, got {came}.{hint}")
     return layer
+
+
+def _check_output(owner: str, name: str, y: Any, steps: Steps) -> None:
+    """By itself, a `Recurrent` may give any pytree."""
+    if getattr(y, "ndim", None) != len(steps.batch_shape) + 2:
+        raise TypeError(
+            f"{owner}: {name} must give one array with one axis of features, got "
+            f"{checks.outline(y)}."
+        )
 
 
 def _split_key(key: jax.Array | None, count: int) -> Sequence[jax.Array | None]:
@@ -53,11 +63,11 @@ class Reversed(RecurrentLayer):
         return _child("Reversed", "layer", self.layer)
 
     @property
-    def input_size(self) -> int:
+    def input_size(self) -> int | None:
         return self._inner.input_size
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> int | None:
         return self._inner.output_size
 
     def output(self, carry: Carry) -> jax.Array:
@@ -88,7 +98,7 @@ class Bidirectional(RecurrentLayer):
     Attributes:
         forward: The layer that reads from the first step.
         backward: The layer that reads from the last. Pass it as it is, not `Reversed`.
-        merge: How the two outputs become one: `"concat"` or `"sum"`.
+        merge: How the two outputs become one: `"concat"`, `"sum"`, `"mean"` or `"product"`.
 
     Example:
         >>> forward, backward = (jaxrnn.LSTM.init(jax.random.key(i), 3, 8) for i in range(2))
@@ -104,7 +114,7 @@ class Bidirectional(RecurrentLayer):
     merge: str = dataclasses.field(default="concat", metadata=STATIC)
 
     def __post_init__(self) -> None:
-        checks.check_choice("Bidirectional", "merge", self.merge, ("concat", "sum"))
+        checks.check_choice("Bidirectional", "merge", self.merge, MERGES)
         for name in ("forward", "backward"):
             if isinstance(getattr(self, name), Reversed):
                 raise ValueError(
@@ -116,26 +126,32 @@ class Bidirectional(RecurrentLayer):
     def _directions(self) -> tuple[RecurrentLayer, RecurrentLayer]:
         forward = _child("Bidirectional", "forward", self.forward)
         backward = _child("Bidirectional", "backward", self.backward)
-        if forward.input_size != backward.input_size:
+        if len({forward.input_size, backward.input_size} - {None}) > 1:
             raise ValueError(
                 "Bidirectional: forward and backward read the same x and need equal input sizes, "
                 f"got {forward.input_size} and {backward.input_size}."
             )
-        if self.merge == "sum" and forward.output_size != backward.output_size:
-            raise ValueError(
-                f"Bidirectional: merge='sum' needs equal output sizes, got {forward.output_size} "
-                f"forward and {backward.output_size} backward."
-            )
         return forward, backward
 
-    @property
-    def input_size(self) -> int:
-        return self._directions[0].input_size
+    def _check_merge(self, forward: int, backward: int) -> None:
+        if self.merge != "concat" and forward != backward:
+            raise ValueError(
+                f"Bidirectional: merge={self.merge!r} needs equal output sizes, got {forward} "
+                f"forward and {backward} backward."
+            )
 
     @property
-    def output_size(self) -> int:
+    def input_size(self) -> int | None:
         forward, backward = self._directions
-        return forward.output_size + (backward.output_size if self.merge == "concat" else 0)
+        return forward.input_size or backward.input_size
+
+    @property
+    def output_size(self) -> int | None:
+        forward, backward = (layer.output_size for layer in self._directions)
+        if forward is None or backward is None:
+            return None
+        self._check_merge(forward, backward)
+        return forward + (backward if self.merge == "concat" else 0)
 
     def output(self, carry: Carry) -> jax.Array:
         pairs = zip(self._directions, self._carries(carry), strict=True)
@@ -149,31 +165,39 @@ class Bidirectional(RecurrentLayer):
         for name in ("forward", "backward"):
             _child("Bidirectional", name, getattr(self, name))._check_parts()
 
-    def _carries(self, carry: Carry) -> Sequence[Carry]:
-        return self._split_carry(carry, 2, "a tuple (forward, backward)")
+    def _carries(self, carry: Carry, role: str = "carry") -> Sequence[Carry]:
+        return self._split_carry(carry, 2, "a tuple (forward, backward)", role)
 
     def _merged(self, forward: jax.Array, backward: jax.Array) -> jax.Array:
+        self._check_merge(forward.shape[-1], backward.shape[-1])
         in_bytes = [y.dtype == jnp.uint8 for y in (forward, backward)]
         if any(in_bytes) and not (all(in_bytes) and self.merge == "concat"):
             raise TypeError(
                 f"Bidirectional: merge={self.merge!r} cannot join {forward.dtype} and "
                 f"{backward.dtype} outputs. {_QUANTIZE_WHOLE}"
             )
-        if self.merge == "sum":
-            return forward + backward
-        return jnp.concatenate([forward, backward], axis=-1)
+        if self.merge == "concat":
+            return jnp.concatenate([forward, backward], axis=-1)
+        if self.merge == "product":
+            return forward * backward
+        return (forward + backward) / 2 if self.merge == "mean" else forward + backward
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._directions)
 
     def _apply(
         self, x: jax.Array, carry: Carry, steps: Steps, key: jax.Array | None
-    ) -> tuple[Carry, jax.Array]:
+    ) -> tuple[Carry, Any]:
         forward, backward = self._directions
         carries, keys = self._carries(carry), _split_key(key, 2)
-        forward_carry, forward_y = forward._apply(x, carries[0], steps, keys[0])
-        backward_carry, backward_y = backward._apply(x, carries[1], steps.reversed(), keys[1])
-        return (forward_carry, backward_carry), self._merged(forward_y, backward_y)
+        ahead, back = map(steps.resetting_to, self._carries(steps.reset_to, "reset_to"))
+        forward_carry, forward_y = forward._apply(x, carries[0], ahead, keys[0])
+        backward_carry, backward_y = backward._apply(x, carries[1], back.reversed(), keys[1])
+        if steps.return_sequences:
+            _check_output("Bidirectional", "forward", forward_y, steps)
+            _check_output("Bidirectional", "backward", backward_y, steps)
+        y = self._merged(forward_y, backward_y) if steps.return_sequences else None
+        return (forward_carry, backward_carry), y
 
 
 @pytree
@@ -224,11 +248,11 @@ class Stack(RecurrentLayer):
         return [_child("Stack", f"layers[{i}]", layer) for i, layer in enumerate(self.layers)]
 
     @property
-    def input_size(self) -> int:
+    def input_size(self) -> int | None:
         return self._children[0].input_size
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> int | None:
         return self._children[-1].output_size
 
     def output(self, carry: Carry) -> jax.Array:
@@ -247,9 +271,9 @@ class Stack(RecurrentLayer):
         for layer in self._children:
             layer._check_parts()
 
-    def _carries(self, carry: Carry) -> Sequence[Carry]:
+    def _carries(self, carry: Carry, role: str = "carry") -> Sequence[Carry]:
         count = len(self._children)
-        return self._split_carry(carry, count, f"a tuple of {count}, one for each layer")
+        return self._split_carry(carry, count, f"a tuple of {count}, one for each layer", role)
 
     def _zero_carry(self, batch_shape: tuple[int, ...], dtype: DTypeLike | None) -> Carry:
         return tuple(layer._zero_carry(batch_shape, dtype) for layer in self._children)
@@ -265,9 +289,12 @@ class Stack(RecurrentLayer):
     ) -> tuple[Carry, jax.Array]:
         layers, carries = self._children, list(self._carries(carry))
         keys = iter(_split_key(key, 2 * len(layers) - 1))
+        restarts = self._carries(steps.reset_to, "reset_to")
+        lower = dataclasses.replace(steps, return_sequences=True)
         for i, layer in enumerate(layers):
             if i > 0:
-                if x.shape[-1] != layer.input_size:
+                _check_output("Stack", f"layers[{i - 1}]", x, steps)
+                if layer.input_size not in (None, x.shape[-1]):
                     raise ValueError(
                         f"Stack: layers[{i}] expects {layer.input_size} features, but "
                         f"layers[{i - 1}] gives {x.shape[-1]}."
@@ -278,5 +305,6 @@ class Stack(RecurrentLayer):
                         f"{_QUANTIZE_WHOLE}"
                     )
                 x = self._drop(x, next(keys))
-            carries[i], x = layer._apply(x, carries[i], steps, next(keys))
+            own = (steps if i == len(layers) - 1 else lower).resetting_to(restarts[i])
+            carries[i], x = layer._apply(x, carries[i], own, next(keys))
         return tuple(carries), x

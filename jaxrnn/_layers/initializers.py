@@ -1,5 +1,8 @@
 """The starting values of weights."""
 
+import numbers
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -20,22 +23,99 @@ def orthogonal_per_gate(
 
 
 def initial_weights(
-    owner: str, key: jax.Array, cell: Cell, dtype: DTypeLike, use_bias: bool
-) -> Arrays:
+    owner: str,
+    key: jax.Array,
+    cell: Cell,
+    dtype: DTypeLike,
+    use_bias: bool,
+    kernel: bool | None = True,
+) -> dict[str, Any]:
     """LeCun normal kernels, an orthogonal recurrent kernel, and zero for all vectors."""
     checks.check_key(owner, key)
     dtype = checks.as_float_type(owner, dtype)
     use_bias = checks.as_flag(owner, "use_bias", use_bias)
-    weights = {}
+    if kernel is not None and kernel is not True:
+        raise TypeError(f"{owner}: kernel must be True, or None to leave it out, got {kernel!r}.")
+    if kernel is None and cell.input_size != cell.gates * cell.hidden_size:
+        raise ValueError(
+            f"{owner}: with kernel=None x is already xW, so the input size must be "
+            f"{cell.gates * cell.hidden_size} for {cell.hidden_size} units, got {cell.input_size}."
+        )
+    weights: dict[str, Any] = {}
     keys = dict(
         zip(("kernel", "recurrent_kernel", "projection"), jax.random.split(key, 3), strict=True)
     )
     for name, shape in cell.weight_shapes.items():
         if name == "recurrent_kernel":
             weights[name] = orthogonal_per_gate(keys[name], shape, cell.gates, dtype)
+        elif name == "kernel" and kernel is None:
+            weights[name] = None
         elif name in keys:
             draw = jax.nn.initializers.lecun_normal()
             weights[name] = draw(keys[name], shape, accumulation_dtype(dtype)).astype(dtype)
         elif use_bias or not name.endswith("bias"):
             weights[name] = jnp.zeros(shape, dtype)
     return weights
+
+
+class Draw:
+    """The first parameters of a ready cell. Constructing one checks the cell's arguments."""
+
+    def __init__(
+        self,
+        owner: str,
+        key: jax.Array,
+        input_size: int,
+        hidden_size: int,
+        dtype: DTypeLike,
+        *,
+        unweighted_inputs: int = 0,
+    ) -> None:
+        checks.check_key(owner, key)
+        checks.check_sizes(owner, input_size=input_size, hidden_size=hidden_size)
+        if input_size <= unweighted_inputs:
+            raise ValueError(
+                f"{owner}: input_size must be at least {unweighted_inputs + 1}, got {input_size}."
+            )
+        self.owner, self.inputs, self.units = owner, input_size - unweighted_inputs, hidden_size
+        self.dtype = checks.as_float_type(owner, dtype)
+        self.wide = accumulation_dtype(self.dtype)
+        self.input_key, self.recurrent_key = jax.random.split(key)
+
+    def state(self) -> jax.Array:
+        return jnp.zeros(self.units, self.wide)
+
+    def uniform(self) -> jax.Array:
+        return jax.random.uniform(self.recurrent_key, (self.units,), self.dtype)
+
+    def input_weights(self, gates: int) -> Arrays:
+        shape = (self.inputs, gates * self.units)
+        kernel = jax.nn.initializers.lecun_normal()(self.input_key, shape, self.wide)
+        return {"kernel": kernel.astype(self.dtype), "bias": jnp.zeros(shape[1], self.dtype)}
+
+    def weights(self, gates: int, *, forget_bias: float = 0.0, heads: int | None = None) -> Arrays:
+        """As a built-in layer's. With `heads`, the recurrent kernel has a block for each."""
+        weights = self.input_weights(gates)
+        weights["bias"] = with_forget_bias(self.owner, weights["bias"], self.units, forget_bias)
+        if heads is None:
+            return weights | {
+                "recurrent_kernel": self._block(self.recurrent_key, self.units, gates)
+            }
+        checks.check_sizes(self.owner, heads=heads)
+        if self.units % heads:
+            raise ValueError(
+                f"{self.owner}: heads must divide hidden_size {self.units}, got {heads}."
+            )
+        keys = jax.random.split(self.recurrent_key, heads)
+        blocks = [self._block(key, self.units // heads, gates) for key in keys]
+        return weights | {"recurrent_kernel": jnp.stack(blocks)}
+
+    def _block(self, key: jax.Array, size: int, gates: int) -> jax.Array:
+        return orthogonal_per_gate(key, (size, gates * size), gates, self.dtype)
+
+
+def with_forget_bias(owner: str, bias: jax.Array | None, units: int, value: Any) -> Any:
+    """`bias`, if there is one, with `value` for the second gate."""
+    if not (isinstance(value, numbers.Real) or hasattr(value, "shape")):
+        raise TypeError(f"{owner}: forget_bias must be a number, got {value!r}.")
+    return None if bias is None else bias.at[units : 2 * units].set(jnp.asarray(value, bias.dtype))
