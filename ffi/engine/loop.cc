@@ -36,11 +36,24 @@ void run_groups(const Loop& loop, const Resources& resources) {
   });
 }
 
+// What a gradient needs is many results, each often less than a huge page, that XLA lays end to end.
+void advise_results(const Loop& loop) {
+  const auto start = [](const Tensor& it) { return reinterpret_cast<Index>(it.data.address); };
+  std::vector<Tensor> results = loop.results;
+  std::ranges::sort(results, {}, start);
+  for (auto first = results.begin(), it = first; it != results.end(); ++it) {
+    const Index end = start(*it) + it->bytes();
+    if (it + 1 != results.end() && start(it[1]) <= end + kCacheLine) continue;
+    advise_huge_pages(first->data.address, end - start(*first));
+    first = it + 1;
+  }
+}
+
 }  // namespace
 
 void run_loop(const Loop& loop, const Resources& resources) {
   const FlushDenormals flush;
-  for (const Tensor& result : loop.results) advise_huge_pages(result.data.address, result.bytes());
+  advise_results(loop);
   if (loop.program.lane == DType::kF64) return run_groups<double>(loop, resources);
   run_groups<float>(loop, resources);
 }

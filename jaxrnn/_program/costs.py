@@ -23,16 +23,19 @@ _VECTOR = 8
 _MULTIPLY_ADDS = 24
 """In a cycle. XLA's products of a few rows reach about half."""
 
-_INSTRUCTION = 25
-_PRODUCT = 100
+_INSTRUCTION = 55
+_RUN = 6
+_PRODUCT = 150
+_PACKING, _SUMMING = 1, 4
+"""What each weight costs once in a call, and each element of a weight's gradient."""
 _TILE_ROWS = 16
 
-_XLA_KERNEL = 200
+_XLA_KERNEL = 300
 _XLA_TINY_BYTES = 1024
 """XLA compiles a loop whose step touches less than this into one function, with no kernels."""
 
-_CLEAR_RATIO = 1.25
-_CLEAR_CYCLES = 50_000
+_CLEAR_RATIO = 1.2
+_CLEAR_CYCLES = 150_000
 
 _PASSING_BYTES = 1 << 20
 _LEAST_CHUNK = 32
@@ -74,15 +77,12 @@ def _engine_cycles(parts: Parts, program: Program) -> float:
             if node.is_product or node.name == "outer":
                 weights = piece.count * padded(piece.width)
                 step += _PRODUCT + max(rows, 2) * weights / _MULTIPLY_ADDS
-                packing += weights / 2
+                packing += weights * (_PACKING if node.is_product else _SUMMING)
             else:
                 vectors = math.ceil(piece.width / _VECTOR)
                 step += _INSTRUCTION * math.ceil(rows / _TILE_ROWS)
-                step += (
-                    rows
-                    * (1 if node.has_matrix else piece.count)
-                    * (1 + vectors * CYCLES.get(node.name, 1))
-                )
+                runs = rows * (1 if node.has_matrix else piece.count)
+                step += runs * (_RUN + vectors * CYCLES.get(node.name, 1))
     return groups * (packing + graph.likely(parts.core.length) * step)
 
 

@@ -67,9 +67,10 @@ class Layout:
                 array = array.sum(axis, array.dtype, keepdims=True)
             elif label not in port.labels:
                 array = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
-        shape = (steps, *port.value.shape)
-        array = array.reshape([shape[i] for i in order]).transpose(np.argsort(order))
-        return self._from_lanes(array if port.field == "stacked" else array[0], port.value.dtype)
+        # The transpose comes last, where XLA can cancel it against that of a weight's gradient.
+        order, shape = order[port.field != "stacked" :], (steps, *port.value.shape)
+        array = self._from_lanes(array.reshape([shape[i] for i in order]), port.value.dtype)
+        return array.transpose(np.argsort(order))
 
     def _width(self, port: Port) -> int:
         return math.prod(self.axes.local(port.value.shape, port.labels))

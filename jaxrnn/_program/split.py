@@ -18,7 +18,9 @@ from jaxrnn._program.loop import Loop
 from jaxrnn._program.reasons import NoGain, Unfusable
 
 _FEW_ROWS = 8
-"""With fewer, a product is limited by reading its weights, and is better done for all steps."""
+_MANY_WEIGHTS = 8 << 20
+"""With few rows, a product is limited by reading its weights. Once it would read this many over all
+the steps, it pays to have XLA do it for all of them together."""
 
 
 class Parts(NamedTuple):
@@ -56,7 +58,9 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
         found = axes.find(core, state, movable, keep_first=keep_first)
         leaving = found.in_the_way
         if not leaving and found.count(found.rows) < _FEW_ROWS:
-            leaving = [op for op in found.weights if op in movable and cutter.is_free(op)]
+            free = [op for op in found.weights if op in movable and cutter.is_free(op)]
+            weights = sum(op.inputs[found.weights[op]].size for op in free)
+            leaving = free if weights * graph.likely(loop.length) >= _MANY_WEIGHTS else []
         if not leaving:
             return Parts(before, core, after, found, lane)
         for op in leaving:
