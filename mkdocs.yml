@@ -1,11 +1,12 @@
 site_name: jaxrnn
-site_description: Fused LSTM, GRU and RNN layers for JAX
+site_description: Fused recurrent networks for JAX
 use_directory_urls: false # So that site/index.html can be browsed without a server.
 
 nav:
   - Installing: index.md
   - tour.md
   - Guides:
+      - scan.md
       - sequences.md
       - cells.md
       - flax.md

@@ -100,13 +100,17 @@ class Learner(NamedTuple):
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(2e-3))
 
 
+def run_agent(params: Any, *inputs: jax.Array) -> Any:
+    return Agent().apply(params, *inputs)
+
+
 def chosen(log_probabilities: jax.Array, actions: jax.Array) -> jax.Array:
     return jnp.take_along_axis(log_probabilities, actions[..., None], -1)[..., 0]
 
 
 def act(params: Any, actors: Actors, key: jax.Array) -> tuple[Actors, Rollout]:
     (carts, h, is_first), (choice, chance) = actors, jax.random.split(key)
-    h, policy, values = Agent().apply(params, h, carts.observe()[None], is_first[None])
+    h, policy, values = run_agent(params, h, carts.observe()[None], is_first[None])
     actions = jax.random.categorical(choice, policy[0])
     moved, done = carts.push(actions, chance)
     choices = actions, chosen(policy[0], actions), values[0]
@@ -126,7 +130,7 @@ def advantages(rollout: Rollout, last_values: jax.Array) -> jax.Array:
 
 
 def loss(params: Any, h: jax.Array, rollout: Rollout, advantage: jax.Array) -> jax.Array:
-    _, policy, values = Agent().apply(params, h, rollout.observations, rollout.is_first)
+    _, policy, values = run_agent(params, h, rollout.observations, rollout.is_first)
     ratio = jnp.exp(chosen(policy, rollout.actions) - rollout.log_probabilities)
     gain = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     surrogate = jnp.minimum(ratio * gain, ratio.clip(1 - CLIP, 1 + CLIP) * gain)

@@ -1,4 +1,4 @@
-"""Fused recurrent layers for JAX."""
+"""Fused recurrent networks for JAX."""
 
 from jaxrnn import cells, convert
 from jaxrnn._int8.quantize import quantize

@@ -156,7 +156,7 @@ class _Labeller:
     def _follow_indexing(self, op: Op, how: indexing.Indexing) -> None:
         inputs, output = self.of_inputs[op], self.of_value[op.output]
         part = output if how.update is None else inputs[how.update]
-        for labels, places in [(inputs[0], how.table_axes), (inputs[how.index], how.index_axes)]:
+        for labels, places in [(inputs[0], how.table_axes), (inputs[how.place], how.index_axes)]:
             for label, place in zip(labels, places, strict=True):
                 if place is None:
                     self.mixes.append((label, op))
@@ -304,7 +304,7 @@ def _check_products(axes: Axes, loop: Loop, mixed: dict[Label, Op]) -> None:
         shared = [
             side
             for side in varying
-            if side.free and all(map(axes.is_feature, side.batch + side.free))
+            if side.free and all(map(axes.is_feature, [*side.batch, *side.free]))
         ]
         if axes.rows and len(varying) == 2 and both[0].summed and shared:
             raise Unfusable.at(op, "multiplies by weights that change from step to step")

@@ -310,7 +310,7 @@ def _runs(addresses: View) -> tuple[list[int], list[int], np.ndarray]:
 
 def _is_scattered(view: View) -> bool:
     moves = np.diff(view.ravel())
-    return view.size > 4 and 4 * np.count_nonzero((moves != 0) & (moves != 1)) > 3 * len(moves)
+    return view.size > 4 and 4 * int(np.count_nonzero((moves != 0) & (moves != 1))) > 3 * len(moves)
 
 
 def check_size(size: int) -> None:

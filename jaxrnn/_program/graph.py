@@ -77,7 +77,7 @@ def alone(eqn: JaxprEqn) -> Jaxpr:
     """The jaxpr of this one equation."""
     inputs, outputs = ([Var(atom.aval) for atom in atoms] for atoms in (eqn.invars, eqn.outvars))
     info = DebugInfo("jaxrnn", eqn.primitive.name, None, None)
-    return Jaxpr([], inputs, outputs, [eqn.replace(inputs, outputs)], eqn.effects, info)
+    return Jaxpr([], inputs, outputs, [eqn.replace([*inputs], outputs)], eqn.effects, info)
 
 
 def _bind(eqn: JaxprEqn, *arrays: Any) -> list[Any]:

@@ -25,8 +25,8 @@ class Indexing(NamedTuple):
     table_axes: AxisMap
     index_axes: AxisMap
     """Each says where the axes go in the slice."""
-    index: int
-    """Its place among the inputs."""
+    place: int
+    """Of the index among the inputs."""
     component: int
     """Of the index's last axis, if that is a vector of indices."""
     update: int | None
@@ -46,7 +46,7 @@ def of(op: Op) -> Indexing | None:
         clamps = op.params["mode"] != GatherScatterMode.FILL_OR_DROP
         window, dropped, *rest = op.params["dimension_numbers"]
         return _general(op, None, clamps, window, dropped, *rest)
-    if op.name in ("scatter", "scatter-add"):
+    if op.name == "scatter-add" or (op.name == "scatter" and op.params["update_jaxpr"] is None):
         clamps = op.params["mode"] == GatherScatterMode.CLIP
         window, dropped, *rest = op.params["dimension_numbers"]
         return _general(op, 2, clamps, window, dropped, *rest)
@@ -102,7 +102,7 @@ def spread(view: View, places: AxisMap, rank: int) -> View:
 
 def positions(maths: Arithmetic, op: Op, how: Indexing, index: View) -> tuple[View, View]:
     """The index with the slice's axes, as it is and clamped."""
-    dtype = op.inputs[how.index].dtype
+    dtype = op.inputs[how.place].dtype
     index = spread(index, how.index_axes, len(how.slice_of(op).shape))[how.component, ...]
     last = maths.number(min(op.inputs[0].shape[how.axis] - 1, np.iinfo(dtype).max), dtype)
     at_least_zero = maths.apply("max", dtype, index, maths.number(0, dtype))
@@ -120,7 +120,7 @@ def by_comparison(
 ) -> View:
     """Compares the index with every position. That suits a table which is no larger than a row."""
     rank = len(how.slice_of(op).shape)
-    index, clamped = positions(maths, op, how, views[how.index])
+    index, clamped = positions(maths, op, how, views[how.place])
     table = spread(views[0], how.table_axes, rank)
     # Instructions run along the last axis, so that is where the positions go if the slice is thin.
     axis = rank if table[0].size == 1 else 0

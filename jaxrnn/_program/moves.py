@@ -56,7 +56,8 @@ def _broadcast(op: Op, views: list[View], shape: Shape) -> list[View]:
 def _slice(op: Op, views: list[View], shape: Shape) -> list[View]:
     strides = op.params["strides"] or [1] * len(shape)
     spans = zip(op.params["start_indices"], shape, strides, strict=True)
-    return [views[0][(*(slice(first, first + n * by, by) for first, n, by in spans), ...)]]
+    index: Any = (*(slice(first, first + n * by, by) for first, n, by in spans), ...)
+    return [views[0][index]]
 
 
 def _pad(op: Op, views: list[View], shape: Shape) -> list[View]:

@@ -30,6 +30,10 @@ class Plan:
         self.inputs, self.whole = Loop.of(scan, inline.straighten)
         if scan.length == 0:
             raise NoGain("it has no steps")
+        if any(c.size == 0 for c in self.whole.carries) and all(
+            v.size <= 1 for v in self.whole.results
+        ):
+            raise NoGain("its arrays are empty")
 
         loop, self.counters = counters.separate(self.whole)
         varying = loop.varying()

@@ -4,6 +4,7 @@ import os
 import sysconfig
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn
@@ -36,7 +37,7 @@ def location(equations: Sequence[JaxprEqn] = ()) -> str:
     `equations` are one and the calls around it. Their frames end where their tracing began, so the
     frames that are running come last.
     """
-    tracebacks = filter(None, (eqn.source_info.traceback for eqn in equations))
+    tracebacks: list[Any] = [each for eqn in equations if (each := eqn.source_info.traceback)]
     frames = [(frame.file_name, frame.line_num) for each in tracebacks for frame in each.frames]
     frames += [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     lines = [f"{file}:{line}" for file, line in frames if not file.startswith(_MACHINERY)]

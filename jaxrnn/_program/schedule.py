@@ -1,8 +1,8 @@
 """Orders a step's nodes, and joins those that can share a pass over the data.
 
 A step becomes *stages*: the even ones are pointwise, and the odd ones are products. Products come
-as early as they can, so that there are few stages. Pointwise nodes come as late as they can, so that
-few values outlive their stage, and the rest stay in L1.
+as early as they can, so that there are few stages. Pointwise nodes come as late as they can, so
+that few values outlive their stage, and the rest stay in L1.
 """
 
 import collections
@@ -58,7 +58,7 @@ class _Earliest:
         return self.stages[self.makers[register]] if register in self.makers else 0
 
     def for_product(self, piece: Piece, source: Operand, is_addend: int) -> int:
-        """Threads may share a stage's columns, so a product can only add to another's own columns."""
+        """Threads may share a stage's columns, so a product may add only to the same columns."""
         stage = self.of(source.register)
         if stage % 2 == 0:
             return stage + 1
@@ -152,7 +152,7 @@ class _Joiner:
 
 
 def _substitute(node: Node, place: int, inner: Node) -> list[Piece] | None:
-    """The node's pieces with `inner`'s sources for that at `place`, if their runs can be lined up."""
+    """The node's pieces with `inner`'s sources for that at `place`, if their runs line up."""
     pieces = []
     for piece in node.pieces:
         source, size = piece.sources[place], piece.count * piece.width

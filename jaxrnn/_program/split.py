@@ -41,13 +41,12 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
     for op in loop.ops:
         if not axes.is_supported(op) or _width(op) > lane.itemsize:
             cutter.remove(op, "is not supported")
-        elif (how := indexing.of(op)) and cutter.can_leave(op):
-            # The engine would go through the whole table, which only pays if it has just made it.
-            if how.update or op.inputs[0] not in cutter.dependent:
-                cutter.remove(op, "")
+        elif (how := indexing.of(op)) and (how.update or op.inputs[0] not in cutter.dependent):
+            # The engine may go through the whole table, which only pays if it has just made it.
+            cutter.offer(op)
     for op in _noise(loop):
-        if cutter.can_leave(op) and cutter.dependent.isdisjoint(op.outputs):
-            cutter.remove(op, "")
+        if cutter.dependent.isdisjoint(op.outputs):
+            cutter.offer(op)
     while True:
         before, core, after = cutter.parts()
         if not core.carries and not core.ys:
@@ -69,7 +68,8 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
 
 def _noise(loop: Loop) -> Iterator[Op]:
     """What turns random bits into numbers. Only XLA's arithmetic gives `jax.random`'s own."""
-    varying, noise = loop.varying(), set()
+    varying = loop.varying()
+    noise: set[Value] = set()
     for op in loop.ops:
         if op.name == "random_bits" or noise.issuperset(varying.intersection(op.inputs)):
             noise.update(op.outputs)
@@ -110,9 +110,13 @@ class _Cutter:
     def remove(self, op: Op, problem: str) -> None:
         if not self.can_leave(op):
             raise Unfusable.at(op, problem)
-        if self.dependent.isdisjoint(op.outputs):
+        self.offer(op)
+
+    def offer(self, op: Op) -> None:
+        """Takes it out of the engine's part, if it can leave."""
+        if self.can_leave(op) and self.dependent.isdisjoint(op.outputs):
             self.early |= self.loop.ancestors(op.outputs)
-        else:
+        elif self.can_leave(op):
             self.late |= self.loop.descendants(op.outputs)
 
     def parts(self) -> tuple[Loop, Loop, Loop]:

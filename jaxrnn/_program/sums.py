@@ -5,8 +5,8 @@ transpose, a slice. So the loop adds up only `g`, and `L` runs once, afterwards.
 loop no longer mixes rows, except where `g` is the product of two values. That becomes the operation
 "outer", which the engine sums over steps and rows together.
 
-The gradient of a lookup is a few rows put into a table of zeros. The loop only keeps those rows, and
-they go into one table afterwards.
+The gradient of a lookup is a few rows put into a table of zeros. The loop only keeps those rows,
+and they go into one table afterwards.
 """
 
 import collections
@@ -58,8 +58,18 @@ class Sums:
                 sums[value] if i in linear else graph.fetch(data.fixed, value)
                 for i, value in enumerate(op.inputs)
             ]
-            sums.update(zip(op.outputs, op.apply(*arrays), strict=True))
-        data.state.update({carry: sums[final] for carry, final in self.finals.items()})
+            if op.name == "convert_element_type":
+                sums[op.output] = arrays[0].astype(_wide(op.output.dtype))
+                continue
+            pairs = zip(arrays, op.inputs, strict=True)
+            results = op.apply(*(jnp.asarray(x).astype(_wide(v.dtype)) for x, v in pairs))
+            sums.update(zip(op.outputs, results, strict=True))
+        data.state.update({c: sums[final].astype(c.dtype) for c, final in self.finals.items()})
+
+
+def _wide(dtype: Any) -> Any:
+    """Half types are summed in float32: `L` may yet scale a sum down, or widen it."""
+    return jnp.float32 if dtype.itemsize < 4 else dtype
 
 
 def _scatter_all(op: Op, data: Data) -> jax.Array:
@@ -124,7 +134,7 @@ def separate(loop: Loop, constants: list[Op]) -> tuple[Loop, Sums]:
 
     made = {*graph.outputs_of(late + scatters), *finals}
     terms = {op.inputs[i]: op for op in late for i in linear[op] if op.inputs[i] not in made}
-    totals = {term: Value(term.aval) for term in terms}
+    totals = {term: Value(term.aval.update(dtype=_wide(term.dtype))) for term in terms}
     carries = {carry: following for carry, following in loop.carries.items() if carry not in finals}
     products = {op.output: op for op in outers}
     ops = list(loop.ops)
@@ -145,7 +155,8 @@ def _is_zero(value: Value) -> bool:
 
 def _additions(carry: Value, following: Value, readers: dict[Value, list[Op | None]]) -> list[Op]:
     """The additions that lead from a carry to its next value, if nothing else reads any of it."""
-    chain, value = [], carry
+    chain: list[Op] = []
+    value = carry
     while jnp.issubdtype(carry.dtype, jnp.floating) and len(readers[value]) == 1:
         op = readers[value][0]
         if op is None:
@@ -159,21 +170,22 @@ def _additions(carry: Value, following: Value, readers: dict[Value, list[Op | No
 
 
 def _linear_inputs(op: Op, varying: set[Value]) -> Sequence[int]:
-    places: Sequence[int] = ()
     changing = [i for i, value in enumerate(op.inputs) if value in varying]
+    values = op.inputs + op.outputs
+    if not changing or not all(jnp.issubdtype(value.dtype, jnp.floating) for value in values):
+        return ()
     if op.name in _LINEAR:
-        places = range(len(op.inputs))
-    elif (op.name in ("mul", "dot_general") and len(changing) == 1) or (
-        op.name == "div" and changing == [0]
-    ):
-        places = changing
-    values = [*op.outputs, *(op.inputs[i] for i in places)]
-    return places if changing and all(jnp.issubdtype(v.dtype, jnp.floating) for v in values) else ()
+        return range(len(op.inputs))
+    # A product names the type of its result, so it cannot be made to run in a wider one.
+    is_product = op.name == "dot_general" and op.output.dtype.itemsize >= 4
+    if (op.name == "mul" or is_product) and len(changing) == 1:
+        return changing
+    return changing if op.name == "div" and changing == [0] else ()
 
 
 def _accumulate(total: Value, term: Value, product: Op | None, reader: Op) -> Op:
     def add(total: Any, *inputs: Any) -> list[jax.Array]:
-        return [total + (product.apply(*inputs) if product else inputs)[0]]
+        return [total + (product.apply(*inputs) if product else inputs)[0].astype(total.dtype)]
 
     following = [Value(total.aval)]
     if product:

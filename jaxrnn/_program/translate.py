@@ -179,7 +179,7 @@ class _Translator:
         width = math.prod(shape) // shape[how.axis]
         array = self._operand(Port(table, labels, "fixed", order, (1, shape[how.axis], width)))
 
-        index, clamped = indexing.positions(self.maths, op, how, self._input(op, how.index))
+        index, clamped = indexing.positions(self.maths, op, how, self._input(op, how.place))
         target = self.builder.register(clamped.size * padded(width))
         starts = self.builder.view(target, (clamped.size, -1))[:, 0]
         pairs = (map(self.builder.operand, pair) for pair in zip(starts, clamped.flat, strict=True))

@@ -113,7 +113,8 @@ def explain(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
     Returns:
         A sequence with a record for each scan, which prints as a table. A record has `location`,
-            your file and line; `fused`; and `reason`, the operation in the way and its line, or None.
+            your file and line; `fused`; and `reason`, the operation in the way and its line, or
+            None.
 
     Example:
         >>> def sort_as_it_goes(xs):
@@ -157,7 +158,7 @@ def _call(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if implementation == "xla" or jax.config.jax_disable_jit:
+    if implementation == "xla" or jax.config.values["jax_disable_jit"]:
         with jax.named_scope(marking.LEFT_TO_XLA):
             return fun(*args, **kwargs)
     jaxpr, finish = tracing.trace(fun, *args, **kwargs)

@@ -33,7 +33,7 @@ _done: weakref.WeakKeyDictionary[Any, dict[bool, Marked]] = weakref.WeakKeyDicti
 
 
 def mark_scans(jaxpr: Any, *, insists: bool, in_shard_map: bool = False) -> Marked:
-    """The marked jaxpr, and a verdict on each scan. With `insists`, speed is no reason to refuse."""
+    """The marked jaxpr, and a verdict on each scan. With `insists`, speed is not judged."""
     known = _done.setdefault(jaxpr, {})
     if insists not in known:
         marked, verdicts = _Marker(insists, in_shard_map).jaxpr(jaxpr)

@@ -40,7 +40,7 @@ def min_cut(
 
 
 def _search(room: dict[Any, dict[Any, float]]) -> dict[Any, Any]:
-    came_from, queue = {"start": None}, collections.deque(["start"])
+    came_from, queue = {"start": "start"}, collections.deque(["start"])
     while queue:
         place = queue.popleft()
         for following, left in room[place].items():

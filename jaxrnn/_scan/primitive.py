@@ -92,7 +92,7 @@ def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn
     if not jaxpr.eqns:
         return needed, None
     (inner,) = jaxpr.eqns
-    outer: dict[Var, Any] = dict(zip(jaxpr.invars, _kept(eqn.invars, needed), strict=True))
+    outer: dict[Any, Any] = dict(zip(jaxpr.invars, _kept(eqn.invars, needed), strict=True))
     outer.update(zip(jaxpr.outvars, _kept(eqn.outvars, used), strict=True))
     inputs = [outer[var] for var in inner.invars]
     outputs = [outer.get(var) or Var(var.aval) for var in inner.outvars]

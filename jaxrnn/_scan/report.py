@@ -29,7 +29,7 @@ class Report(tuple[Record, ...]):
     def __repr__(self) -> str:
         if not self:
             return "No scans."
-        rows = [("scan", "fused", "reason")]
+        rows: list[tuple[str, ...]] = [("scan", "fused", "reason")]
         rows += [(one.location, "yes" if one.fused else "no", one.reason or "") for one in self]
         rows = [tuple(cell.replace(os.getcwd() + os.sep, "") for cell in row) for row in rows]
         width = max(len(row[0]) for row in rows)

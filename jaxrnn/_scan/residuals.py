@@ -107,11 +107,12 @@ class _Scan:
     def open(cls, op: Op) -> "_Scan":
         params = ScanParams.of(op.params)
         inputs, loop = Loop.of(params, _read)
-        parts = map(dict, params.split(list(zip(inputs, op.inputs, strict=True))))
-        return cls(op, loop, *parts, list(zip(loop.ys, op.outputs[params.carries :], strict=True)))
+        fixed, initial, xs = map(dict, params.split(list(zip(inputs, op.inputs, strict=True))))
+        ys = list(zip(loop.ys, op.outputs[params.carries :], strict=True))
+        return cls(op, loop, fixed, initial, xs, ys)
 
     def compute(self, ops: list[Op], xs: dict[Value, Value], made: dict[Value, Value]) -> None:
-        """Takes new `xs`, from which `ops` give some old ones: `made` has those by their outside."""
+        """Takes new `xs`, from which `ops` give the old ones whose outside values `made` has."""
         made = made | {outside: x for x, outside in xs.items()}
         ops = [
             op.replace(outputs=[Value(v.aval) if v in xs else v for v in op.outputs]) for op in ops

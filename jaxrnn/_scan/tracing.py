@@ -37,7 +37,8 @@ class _NnxCall:
     """NNX refuses changes to an object from outside the trace. So copies change, and then it."""
 
     def __init__(self, fun: Callable[..., Any], arguments: Any) -> None:
-        self.fun, self.nnx = fun, sys.modules.get("flax.nnx")
+        self.fun = fun
+        self.nnx: Any = sys.modules.get("flax.nnx")
         self.leaves, self.structure = jax.tree.flatten(arguments, is_leaf=self._is_object)
         self.arguments = arguments
         self.objects = tuple(filter(self._is_object, self.leaves))

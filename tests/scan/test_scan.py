@@ -113,7 +113,6 @@ def test_shortest_scans(length):
     )
 
 
-@pytest.mark.filterwarnings("ignore::jaxrnn.FallbackWarning")
 def test_empty_batch():
     assert gated(problem(rows=0), jaxrnn.scan)[1].shape == (T, 0, K)
 
@@ -127,6 +126,29 @@ def test_half_types_compute_in_float32(dtype):
     assert_close(
         actual, jax.tree.map(lambda x: x.astype(dtype), exact), 2 * float(jnp.finfo(dtype).eps)
     )
+
+
+@pytest.mark.parametrize("half", [jnp.bfloat16, jnp.float16])
+def test_sums_of_half_types_neither_stall_nor_overflow(half):
+    def run(xs):
+        def step(carry, x):
+            h = (carry[0] + x) / 2
+            return (h, carry[1] + h.sum(dtype=half).astype(jnp.float32)), None
+
+        return lax.scan(step, (xs[0], 0.0), xs)[0][1]
+
+    xs = jnp.ones((3000, 8, 32), half)
+    assert_fused(insist(run), xs)
+    assert insist(run)(xs) == xs.size
+
+
+def test_scatter_that_applies_a_function_is_not_taken_for_one_that_sets():
+    def run(scan):
+        step = lambda h, x: ((h + x).at[:, 3].apply(jnp.cos), None)  # noqa: E731
+        return scan(step, jnp.zeros((N, K)), jnp.ones((T, N, K)))
+
+    with pytest.warns(jaxrnn.FallbackWarning, match="scatter"):
+        assert_close(run(jaxrnn.scan), run(lax.scan))
 
 
 def test_float32_step_with_a_counter_of_64_bits():
