@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
-from jax.interpreters import partial_eval as pe
 
 from jaxrnn._program import graph, inline, reasons
 from jaxrnn._program.loop import ScanParams
@@ -45,13 +44,8 @@ def mark_scans(jaxpr: Any, *, insists: bool, in_shard_map: bool = False) -> Mark
 def mark_derived(whole: Any, *, insists: bool) -> Any:
     """Marks the scans that JAX has derived from a marked one. The lowering will judge them."""
     trimmed = residuals.trim(whole)
-    jaxpr, _ = pe.dce_jaxpr(
-        trimmed.jaxpr.replace(constvars=[], invars=trimmed.jaxpr.constvars), True, True
-    )
-    equations = [mark(e, insists=insists) if e.primitive.name == "scan" else e for e in jaxpr.eqns]
-    return ClosedJaxpr(
-        jaxpr.replace(constvars=jaxpr.invars, invars=[], eqns=equations), trimmed.consts
-    )
+    equations = [mark(e, insists=insists) if e.primitive.name == "scan" else e for e in trimmed.eqns]
+    return ClosedJaxpr(trimmed.jaxpr.replace(eqns=equations), trimmed.consts)
 
 
 class _Marker(NamedTuple):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, unmapped_aval
+from jax.extend.core import ClosedJaxpr, JaxprEqn, unmapped_aval
 
 from jaxrnn._program import arithmetic, axes, graph, inline, moves
 from jaxrnn._program.graph import Op, Value
@@ -27,53 +27,40 @@ _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
 def trim(whole: Any) -> Any:
     """A jaxpr that computes the same, or `whole` itself if no scan saves anything for another."""
-    jaxpr = getattr(whole, "jaxpr", whole)
-    if sum(map(_count_scans, jaxpr.eqns)) < 2 or sum(bool(_count_scans(e)) for e in jaxpr.eqns) < 2:
+    is_closed = isinstance(whole, ClosedJaxpr)
+    jaxpr = whole.jaxpr if is_closed else whole
+    if sum(map(_has_scans, jaxpr.eqns)) < 2 or (jaxpr.constvars and not is_closed):
         return whole
     inputs = [Value(var.aval) for var in jaxpr.invars]
-    constants = [Value(var.aval) for var in jaxpr.constvars]
-    ops, outputs = _read(
-        jaxpr.replace(constvars=[], invars=jaxpr.constvars + jaxpr.invars),
-        constants + inputs,
-        _has_scans,
-    )
+    ops, outputs = _read(whole, inputs, lambda op: _has_scans(op.origins[0]))
     try:
         changes = [_trim_pair(ops, outputs, i) for i, op in enumerate(ops) if op.name == "scan"]
     except Unfusable:
         return whole
     if not any(changes):
         return whole
+    ops = [op for op in ops if op.outputs or op.origins[0].effects]
 
     def run(*arrays: Any) -> list[Any]:
-        results = graph.evaluate(ops, dict(zip(constants + inputs, arrays, strict=True)))
+        results = graph.evaluate(ops, dict(zip(inputs, arrays, strict=True)))
         return [graph.fetch(results, value) for value in outputs]
 
-    traced = jax.make_jaxpr(run)(*(value.aval for value in constants + inputs))
-    consts = [*traced.consts, *getattr(whole, "consts", ())]
-    new, count = traced.jaxpr, len(constants)
-    if traced.consts and whole is jaxpr:
+    traced = jax.make_jaxpr(run)(*(value.aval for value in inputs))
+    if traced.consts and not is_closed:
         return whole
-    origins = iter(op.origins[0].source_info for op in ops if op.name == "scan")
+    lines = iter(op.origins[0].source_info for op in ops if op.name == "scan")
     equations = [
-        e.replace(source_info=next(origins)) if e.primitive.name == "scan" else e for e in new.eqns
+        eqn.replace(source_info=next(lines)) if eqn.primitive.name == "scan" else eqn
+        for eqn in traced.eqns
     ]
-    new = new.replace(
-        constvars=new.constvars + new.invars[:count],
-        invars=new.invars[count:],
-        eqns=equations,
-        debug_info=jaxpr.debug_info,
-    )
-    return new if whole is jaxpr else ClosedJaxpr(new, consts)
+    new = traced.jaxpr.replace(eqns=equations, debug_info=jaxpr.debug_info)
+    return ClosedJaxpr(new, traced.consts) if is_closed else new
 
 
-def _count_scans(eqn: Any) -> int:
+def _has_scans(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name == "jit":
-        return sum(map(_count_scans, eqn.params["jaxpr"].eqns))
+        return any(map(_has_scans, eqn.params["jaxpr"].eqns))
     return eqn.primitive.name == "scan"
-
-
-def _has_scans(op: Op) -> bool:
-    return _count_scans(op.origins[0]) > 0
 
 
 def _read(jaxpr: Any, inputs: list[Value], opens: Any = bool) -> tuple[list[Op], list[Value]]:
