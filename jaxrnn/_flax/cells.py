@@ -1,6 +1,6 @@
 """Flax's cells as jaxrnn layers.
 
-Each cell that can be fused is a few dense products of x and of h. Set side by side in the order of
+Each of its plain cells is a few dense products of x and of h. Set side by side in the order of
 our gates, their kernels are our `kernel` and `recurrent_kernel`.
 """
 
@@ -77,7 +77,7 @@ def layer_from_cell(cell: Any, params: Mapping[str, Any] | None = None) -> CellL
     Raises:
         ValueError: No layer computes exactly the same. The message says why.
     """
-    reason = why_not_fusable(cell)
+    reason = why_no_layer(cell)
     if reason is not None:
         raise ValueError(f"Cannot convert {type(cell).__name__}: {reason}.")
     products = products_of(cell, params)
@@ -85,7 +85,7 @@ def layer_from_cell(cell: Any, params: Mapping[str, Any] | None = None) -> CellL
     return layer_from_products(cell, products)
 
 
-def why_not_fusable(cell: Any) -> str | None:
+def why_no_layer(cell: Any) -> str | None:
     """Why no layer computes what `cell` does, or None if one does."""
     layout = _layouts().get(type(cell))
     if layout is None:
@@ -114,7 +114,7 @@ def why_not_fusable(cell: Any) -> str | None:
 
 
 def products_of(cell: Any, params: Mapping[str, Any] | None = None) -> Products:
-    """The parameters of a cell that can be fused, as plain arrays."""
+    """The parameters of a plain cell, as plain arrays."""
     layout = _layouts()[type(cell)]
     names = layout.of_x + layout.of_h
     if not isinstance(cell, linen.Module):
@@ -165,7 +165,7 @@ def _linen_parts(layout: _Layout) -> dict[str, tuple[str, ...]]:
 
 
 def layer_from_products(cell: Any, products: Products) -> CellLayer:
-    """The layer for a cell that can be fused, given `products_of(cell)` in any type."""
+    """The layer for a plain cell, given `products_of(cell)` in any type."""
     layout = _layouts()[type(cell)]
     kernel, bias = _side_by_side([products[name] for name in layout.of_x])
     recurrent_kernel, recurrent_bias = _side_by_side([products[name] for name in layout.of_h])

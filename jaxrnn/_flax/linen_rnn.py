@@ -7,27 +7,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import linen
+from flax.core import lift
 from flax.core.scope import in_filter
 from jax.typing import ArrayLike
 
 from jaxrnn._flax import cells, observers
 from jaxrnn._flax.initializers import drawn_wide
 from jaxrnn._flax.parameters import Products
-from jaxrnn._flax.rnn import (
-    EACH_STEP_ITS_OWN,
-    Flavour,
-    check_own_direction,
-    run_bidirectional,
-    run_rnn,
-)
+from jaxrnn._flax.rnn import Flavour, check_own_direction, run_bidirectional, run_rnn
+from jaxrnn._flax.scan import Runner, Step
 from jaxrnn._layers.recurrent import Carry
 
 
 class RNN(linen.RNN):
     """`flax.linen.RNN`, fused. It has the same arguments, variables and initial values.
 
-    It fuses Flax's `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell`. Any other cell
-    runs through Flax's scan, with a warning. Outputs at padded steps are zero.
+    Flax's `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell` run as jaxrnn's layers, and
+    any other cell as a `jaxrnn.scan`. One that cannot be fused runs as in Flax, with a
+    `FallbackWarning`. Outputs at padded steps are zero.
 
     Attributes:
         implementation: `"ffi"` insists on the kernels and `"xla"` on plain JAX.
@@ -139,10 +136,53 @@ def _run(rnn: linen.RNN, inputs: Any, *, init_key: jax.Array | None, **arguments
             jax.random.key(0) if init_key is None else init_key, shape
         ),
         products=functools.partial(_products, cell),
-        flax_call=functools.partial(observers.unobserved_call(linen.RNN), rnn),
-        needs_scan=observers.why_observed_in_linen(rnn) if shares_parameters else EACH_STEP_ITS_OWN,
+        scan=functools.partial(_scan, rnn, insists=arguments["implementation"] == "ffi"),
+        needs_scan=not shares_parameters or observers.is_observed_in_linen(rnn),
     )
     return run_rnn(rnn, flavour, inputs, **arguments)
+
+
+def _scan(
+    rnn: linen.RNN,
+    run: Runner,
+    step: Step,
+    carry: Carry,
+    xs: Any,
+    in_axes: int,
+    out_axes: Any,
+    *,
+    insists: bool,
+) -> tuple[Carry, Any]:
+    scan = linen.scan(
+        step,
+        in_axes=in_axes,
+        out_axes=out_axes,
+        unroll=rnn.unroll,
+        variable_axes=rnn.variable_axes,
+        variable_broadcast=rnn.variable_broadcast,
+        variable_carry=rnn.variable_carry,
+        split_rngs=rnn.split_rngs,
+    )
+    # `init` runs once and seldom needs its outputs, so fusing it would only take time.
+    if rnn.is_initializing() and not insists:
+        return scan(rnn.cell, carry, xs)
+    return _lifted(run, lambda cell: scan(cell, carry, xs))(rnn.cell)
+
+
+def _lifted(run: Runner, fun: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`fun` of a module, inside `run`. A scope works only under the trace that made it."""
+
+    def transform(of_scopes: Callable[..., Any]) -> Callable[..., Any]:
+        def inner(new_scopes: Any, variables_of: Any, variables: Any, rngs: Any) -> Any:
+            def call() -> Any:
+                scopes = new_scopes(variables, rngs)
+                return of_scopes(scopes), variables_of(scopes)
+
+            return run(call)
+
+        return lift.pack(inner, (True,), (True,), (True,))
+
+    return linen.transforms.lift_transform(transform, observers.unreported(fun))
 
 
 def _products(cell: Any, x_t: jax.ShapeDtypeStruct, carry: Carry) -> Products:

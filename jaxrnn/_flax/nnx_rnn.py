@@ -4,17 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from flax import nnx
+from flax.nnx.transforms.general import merge_inputs, split_inputs
 from jax.typing import ArrayLike
 
 from jaxrnn._flax import cells
-from jaxrnn._flax.rnn import (
-    EACH_STEP_ITS_OWN,
-    Flavour,
-    check_own_direction,
-    run_bidirectional,
-    run_rnn,
-)
+from jaxrnn._flax.rnn import Flavour, check_own_direction, run_bidirectional, run_rnn
+from jaxrnn._flax.scan import Runner, Step
 from jaxrnn._layers import checks
 from jaxrnn._layers.recurrent import Carry
 
@@ -24,11 +21,12 @@ Rngs = nnx.Rngs | nnx.RngStream | None
 class RNN(nnx.RNN):
     """`flax.nnx.RNN`, fused. It has the same arguments and state.
 
-    It fuses Flax's `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell`. Any other cell
-    runs through Flax's scan, with a warning. Outputs at padded steps are zero.
+    Flax's `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell` run as jaxrnn's layers, and
+    any other cell as a `jaxrnn.scan`. One that cannot be fused runs as in Flax, with a
+    `FallbackWarning`. Outputs at padded steps are zero.
 
     Args:
-        cell: One of Flax's cells.
+        cell: Any cell that `flax.nnx.RNN` takes.
         implementation: `"ffi"` insists on the kernels and `"xla"` on plain JAX.
         **options: Those of `flax.nnx.RNN`.
 
@@ -149,7 +147,34 @@ def _run(rnn: nnx.RNN, inputs: Any, *, rngs: Rngs, **arguments: Any) -> Any:
     flavour = Flavour(
         new_carry=lambda shape: rnn.cell.initialize_carry(shape, stream),
         products=lambda x_t, carry: cells.products_of(rnn.cell),
-        flax_call=functools.partial(nnx.RNN.__call__, rnn, rngs=stream),
-        needs_scan=EACH_STEP_ITS_OWN if scans_state else None,
+        scan=functools.partial(_scan, rnn),
+        needs_scan=scans_state,
     )
     return run_rnn(rnn, flavour, inputs, **arguments)
+
+
+def _scan(
+    rnn: nnx.RNN, run: Runner, step: Step, carry: Carry, xs: Any, in_axes: int, out_axes: Any
+) -> tuple[Carry, Any]:
+    shared = nnx.All(nnx.RngState, rnn.broadcast_rngs)
+    state_axes = nnx.StateAxes({shared: None, **rnn.state_axes})  # type: ignore[dict-item]
+    scan = nnx.compat.scan(
+        step,
+        in_axes=(state_axes, nnx.Carry, in_axes),
+        out_axes=(nnx.Carry, out_axes),
+        unroll=rnn.unroll,
+    )
+    # A stream that all steps share still gives each call a new key.
+    scan = nnx.split_rngs(splits=1, only=rnn.broadcast_rngs, squeeze=True)(scan)
+    return _lifted(run, lambda cell: scan(cell, carry, xs))(rnn.cell)
+
+
+def _lifted(run: Runner, fun: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`fun` of a module, inside `run`, with every change to the module brought out again."""
+    of_state = merge_inputs(fun, ctxtag="jaxrnn")
+
+    def outer(state: Any) -> Any:
+        # A variable can change only under the trace that made it, so these are copies.
+        return run(lambda: of_state(jax.tree.map(lambda leaf: leaf, state)))
+
+    return split_inputs(outer, ctxtag="jaxrnn")

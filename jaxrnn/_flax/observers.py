@@ -1,10 +1,10 @@
-"""Whether anything watches or changes a cell's calls. A fused cell is never called.
+"""Whether anything watches or changes a cell's calls. A cell that becomes a layer is never called.
 
 Flax has no public way to ask, so this is the one file that reads its private state.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from flax import linen
@@ -12,16 +12,20 @@ from flax.core.scope import in_filter
 from flax.linen.module import _context, _global_interceptor_stack
 
 
-def why_observed_in_linen(rnn: linen.RNN) -> str | None:
-    """What would miss the calls of `rnn`'s cell, or None."""
+def is_observed_in_linen(rnn: linen.RNN) -> bool:
+    """Whether an interceptor or `capture_intermediates` would miss the calls of `rnn`'s cell."""
     if len(_global_interceptor_stack):
-        return "intercept_methods is active, and may change its calls"
+        return True
     # A cell inside Flax's scan can sow only into the collections that the RNN lifts.
     lifted = (*rnn.variable_axes, rnn.variable_broadcast, rnn.variable_carry)
     captures = _context.capture_stack and _context.capture_stack[-1]
-    if captures and any(in_filter(collections, "intermediates") for collections in lifted):
-        return "capture_intermediates records its steps"
-    return None
+    return bool(captures) and any(in_filter(names, "intermediates") for names in lifted)
+
+
+def unreported(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps a lifted transform from showing `fun` to observers as a method of its module."""
+    fun.method_handler_wrapped = True  # type: ignore[attr-defined]
+    return fun
 
 
 @contextlib.contextmanager
@@ -34,7 +38,7 @@ def uncaptured() -> Iterator[None]:
         _context.capture_stack.pop()
 
 
-def unobserved_call(cls: type) -> Any:
+def _unobserved_call(cls: type) -> Any:
     """`cls.__call__`, without the wrappers through which Flax reports it to its observers."""
     call: Any = cls.__call__
     while _home_of(call).startswith("flax.") and hasattr(call, "__wrapped__"):
@@ -44,7 +48,7 @@ def unobserved_call(cls: type) -> Any:
 
 def has_replaced_call(cls: type) -> bool:
     """Whether someone has put a `__call__` of their own on one of Flax's classes."""
-    return _home_of(unobserved_call(cls)) != cls.__module__
+    return _home_of(_unobserved_call(cls)) != cls.__module__
 
 
 def _home_of(function: Any) -> str:

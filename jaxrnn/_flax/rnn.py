@@ -1,7 +1,7 @@
 """What Flax's `RNN` and `Bidirectional` compute, for linen and NNX alike."""
 
 import dataclasses
-import warnings
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +12,11 @@ from flax.linen.recurrent import flip_sequences
 
 from jaxrnn._flax import cells
 from jaxrnn._flax.parameters import Products
-from jaxrnn._flax.scan import run_scan
+from jaxrnn._flax.scan import Runner, Step, fusing, run_scan
 from jaxrnn._layers import checks
 from jaxrnn._layers.cells import SimpleRNN
 from jaxrnn._layers.recurrent import Carry
 from jaxrnn._layers.steps import as_lengths
-
-EACH_STEP_ITS_OWN = "the RNN gives each step its own parameters"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +27,10 @@ class Flavour:
     """The cell's initial carry, for one step's input shape."""
     products: Callable[[jax.ShapeDtypeStruct, Carry], Products]
     """The cell's parameters. linen may first have to create them, for this step and carry."""
-    flax_call: Callable[..., Any]
-    """Flax's own `RNN.__call__`."""
-    needs_scan: str | None
-    """Why not even one of Flax's plain cells can be fused in this call, if so."""
+    scan: Callable[[Runner, Step, Carry, Any, int, Any], tuple[Carry, Any]]
+    """Scans the cell as Flax's `RNN` does, inside the runner, given its in and out axes."""
+    needs_scan: bool
+    """Whether even one of Flax's plain cells has to be called, rather than become a layer."""
 
 
 def run_rnn(
@@ -59,8 +57,7 @@ def run_rnn(
         name: _flag(rnn, name, given_flags.get(name))
         for name in ("return_carry", "time_major", "reverse", "keep_order")
     }
-    reason = cells.why_not_fusable(cell)
-    is_plain, reason = reason is None, reason or flavour.needs_scan
+    is_plain = cells.why_no_layer(cell) is None
     # Flax asks only that the inputs have a shape, so a cell of the user's may take a pytree.
     is_tree = not is_plain and hasattr(inputs, "shape") and not jax.tree_util.all_leaves([inputs])
     x = inputs if is_tree else checks.as_array("RNN", "inputs", inputs)
@@ -71,15 +68,18 @@ def run_rnn(
     carry = flavour.new_carry(step_shape) if initial_carry is None else initial_carry
     batch = step_shape[: len(step_shape) - cell.num_feature_axes]
     lengths = None if seq_lengths is None else _clamped(seq_lengths, batch, x.shape[time_axis])
-    if reason is None:
+    is_layer = is_plain and not flavour.needs_scan
+    if is_layer:
         products = flavour.products(jax.ShapeDtypeStruct(step_shape, x.dtype), carry)
         cells.check_products(cell, products, of_its_own_size=initial_carry is None)
-        reason = _why_not_these_types(cell, products, x, carry)
-    if reason is not None:
-        _allow_scan(cell, reason, implementation, mask, resets)
-        carry, y = run_scan(flavour.flax_call, x, carry, lengths, **flags)
+        is_layer = _layers_take_the_types(cell, products, x, carry)
+    if not is_layer:
+        scan = functools.partial(flavour.scan, fusing(cell, implementation))
+        carry, y = run_scan(
+            scan, x, carry, batch, lengths=lengths, mask=mask, resets=resets, **flags
+        )
     else:
-        carry, y = _run_fused(
+        carry, y = _run_layer(
             cell,
             products,
             x,
@@ -154,17 +154,6 @@ def _flag(module: Any, name: str, given: bool | None) -> bool:
     return bool(getattr(module, name) if given is None else given)
 
 
-def _allow_scan(cell: Any, reason: str, implementation: str | None, mask: Any, resets: Any) -> None:
-    problem = f"RNN cannot fuse {type(cell).__name__}: {reason}."
-    if implementation == "ffi":
-        raise ValueError(f"{problem} Leave out implementation='ffi' to run it through Flax's scan.")
-    for name, value in {"mask": mask, "resets": resets}.items():
-        if value is not None:
-            raise ValueError(f"{problem} Flax's scan could run it, but not with {name}.")
-    # Always from this line, so that Python shows it once and not for each caller.
-    warnings.warn(f"{problem} It runs through Flax's scan instead.", stacklevel=1)
-
-
 def _time_axis(x: jax.Array, feature_axes: int, time_major: bool) -> int:
     if x.ndim <= feature_axes:
         expected = "[T, ..., features]" if time_major else "[..., T, features]"
@@ -203,16 +192,14 @@ def _computing_type(cell: Any, products: Products, x: jax.Array, carry: Carry) -
     return canonicalize_dtype(x, *jax.tree.leaves(products), *h, dtype=cell.dtype)
 
 
-def _why_not_these_types(cell: Any, products: Products, x: jax.Array, carry: Carry) -> str | None:
+def _layers_take_the_types(cell: Any, products: Products, x: jax.Array, carry: Carry) -> bool:
     floats = [jnp.result_type(part) for part in jax.tree.leaves(carry)]
     floats = [dtype for dtype in floats if jnp.issubdtype(dtype, jnp.inexact)]
-    for dtype in (_computing_type(cell, products, x, carry), *floats):
-        if dtype not in checks.FLOAT_TYPES:
-            return f"this call computes in {jnp.dtype(dtype)}"
-    return None
+    floats.append(_computing_type(cell, products, x, carry))
+    return all(dtype in checks.FLOAT_TYPES for dtype in floats)
 
 
-def _run_fused(
+def _run_layer(
     cell: Any, products: Products, x: jax.Array, carry: Carry, **options: Any
 ) -> tuple[Carry, jax.Array]:
     state, dtype = jax.tree.leaves(carry), _computing_type(cell, products, x, carry)

@@ -1,75 +1,162 @@
-"""Flax's own scan, for cells that cannot be fused, with padding treated as the kernels treat it.
+"""Any other cell: Flax's lifted scan calls it, and the engine of `jaxrnn.scan` runs the loop.
 
-Left alone, Flax's scan computes on the padding, gives an empty row the carry after all steps, and
-picks final carries along one batch axis only.
+Padding is treated as the kernels treat it. Left alone, Flax computes on the padding, gives an empty
+row the carry after all steps, and picks final carries along one batch axis only.
 """
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax.linen.recurrent import flip_sequences
 
+from jaxrnn._layers import checks
 from jaxrnn._layers.recurrent import Carry
+from jaxrnn._layers.steps import as_flags
+from jaxrnn._scan import api
+from jaxrnn._scan.marking import Verdict
+from jaxrnn._scan.notice import Notice
+from jaxrnn._scan.report import Report
+
+Step = Callable[[Any, Carry, Any], tuple[Carry, Any]]
+"""`(cell, carry, x) -> (carry, y)`. Interceptors see its name, so each has Flax's, `scan_fn`."""
+
+Runner = Callable[[Callable[[], Any]], Any]
+"""Calls a function, perhaps under a new trace."""
+
+
+def fusing(cell: Any, implementation: str | None) -> Runner:
+    """Calls a function that scans `cell`, as `jaxrnn.fuse` would."""
+
+    def problem(verdicts: Sequence[Verdict]) -> Notice | None:
+        # The cell and its initialisers may have scans of their own.
+        own = [verdict for verdict in verdicts if len(verdict.equations) == 1][-1:]
+        if not own or own[0].is_marked:
+            return None
+        where, _, reason = Report.of(own)[0]
+        return Notice(f"RNN cannot fuse {type(cell).__name__}: {reason}.", where)
+
+    return lambda fun: api._call(fun, implementation, problem)
 
 
 def run_scan(
-    flax_call: Callable[..., Any],
-    x: jax.Array,
+    scan: Callable[[Step, Carry, Any, int, Any], tuple[Carry, Any]],
+    x: Any,
     carry: Carry,
-    lengths: jax.Array | None,
+    batch: tuple[int, ...],
     *,
+    lengths: jax.Array | None,
+    mask: Any,
+    resets: Any,
     return_carry: bool,
     time_major: bool,
-    **order: bool,
+    reverse: bool,
+    keep_order: bool,
 ) -> tuple[Carry, Any]:
-    """Returns the final carry, or None without `return_carry`, and the outputs."""
+    """Returns the carry, which is the final one only with `return_carry`, and the outputs.
 
-    def call(x: jax.Array, carry: Carry, lengths: jax.Array | None) -> tuple[Carry, Any]:
-        result = flax_call(
-            x,
-            initial_carry=carry,
-            seq_lengths=lengths,
-            return_carry=return_carry,
-            time_major=time_major,
-            **order,
-        )
-        return result if return_carry else (None, result)
-
-    if lengths is None:
-        return call(x, carry, None)
-    batch, first = lengths.shape, int(time_major)
+    `scan(step, carry, xs, in_axes, out_axes)` is the flavour's lifted scan of the cell.
+    """
     time_axis = 0 if time_major else len(batch)
-    steps = jax.lax.broadcasted_iota(jnp.int32, x.shape[: len(batch) + 1], time_axis)
-    valid = steps < jnp.expand_dims(lengths, time_axis)
+    shape = x.shape[: len(batch) + 1]
+    runs, resets = _step_flags(shape, batch, time_axis, lengths, mask, resets)
 
-    def zero_padding(leaf: jax.Array) -> jax.Array:
-        has_rows = leaf.shape[: valid.ndim] == valid.shape  # A step's loss, say, has none.
-        return _where(valid, leaf, jnp.zeros_like(leaf)) if has_rows else leaf
+    def flip(tree: Any) -> Any:
+        return jax.tree.map(lambda x: flip_sequences(x, lengths, len(batch), time_major), tree)
 
-    x = jax.tree.map(zero_padding, x)
-    if return_carry:
-        rows = (math.prod(batch),)
-        final, y = call(
-            _reshape(x, first, batch, rows), _reshape(carry, 0, batch, rows), lengths.reshape(rows)
-        )
-        final, y = _reshape(final, 0, rows, batch), _reshape(y, first, rows, batch)
-        final = jax.tree.map(lambda new, old: _where(lengths > 0, new, old), final, carry)
+    if reverse:  # As in Flax, which decides the random key that each step gets.
+        x, runs, resets = flip((x, runs, resets))
+    x = _zero_skipped(runs, x)
+    if mask is not None or resets is not None:
+        _check_rows(carry, batch, is_reset=resets is not None)
+        carry, y = scan(_controlled_step(reverse), carry, (x, runs, resets), time_axis, time_axis)
+    elif lengths is not None and return_carry:
+        _, (history, y) = scan(_plain_step(with_carry=True), carry, x, time_axis, (0, time_axis))
+        carry = jax.tree.map(functools.partial(_at_length, lengths), history, carry)
     else:
-        final, y = call(x, carry, lengths)
-    return final, jax.tree.map(zero_padding, y)
+        carry, y = scan(_plain_step(with_carry=False), carry, x, time_axis, time_axis)
+    y = _zero_skipped(runs, y)
+    return carry, flip(y) if reverse and keep_order else y
+
+
+def _step_flags(
+    shape: tuple[int, ...],
+    batch: tuple[int, ...],
+    time_axis: int,
+    lengths: jax.Array | None,
+    mask: Any,
+    resets: Any,
+) -> tuple[jax.Array | None, jax.Array | None]:
+    """Which steps run, and which have a boundary before them. None is all, and none."""
+
+    def checked(name: str, flags: Any) -> jax.Array | None:
+        if flags is None:
+            return None
+        return as_flags("RNN", name, checks.as_array("RNN", name, flags), batch, shape)
+
+    mask, resets = checked("mask", mask), checked("resets", resets)
+    if lengths is None:
+        return mask, resets
+    steps = jax.lax.broadcasted_iota(jnp.int32, shape, time_axis)
+    valid = steps < jnp.expand_dims(lengths, time_axis)
+    return valid if mask is None else valid & mask, None if resets is None else valid & resets
+
+
+def _plain_step(*, with_carry: bool) -> Step:
+    def scan_fn(cell: Any, carry: Carry, x: Any) -> tuple[Carry, Any]:
+        carry, y = cell(carry, x)
+        return carry, (carry, y) if with_carry else y
+
+    return scan_fn
+
+
+def _controlled_step(reverse: bool) -> Step:
+    def scan_fn(cell: Any, carry: Carry, step: Any) -> tuple[Carry, Any]:
+        x, runs, resets = step
+        stays = None if resets is None else ~resets
+        # The boundary lies before the step in the inputs' order, and so after it in reverse.
+        old = carry if reverse else _zero_skipped(stays, carry)
+        new, y = cell(old, x)
+        if runs is not None:
+            new = jax.tree.map(functools.partial(_where, runs), new, old)
+        return _zero_skipped(stays, new) if reverse else new, y
+
+    return scan_fn
+
+
+def _check_rows(carry: Carry, batch: tuple[int, ...], *, is_reset: bool) -> None:
+    for path, leaf in jax.tree.leaves_with_path(carry):
+        name, leaf = f"carry{jax.tree_util.keystr(path)}", jnp.asarray(leaf)
+        if leaf.shape[: len(batch)] != batch:
+            raise ValueError(
+                f"RNN: mask and resets act on each row, so the shape of {name} must start with "
+                f"the inputs' batch shape {batch}, got {leaf.shape}."
+            )
+        if is_reset and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            raise TypeError(
+                f"RNN: resets sets the carry to zero, but {name} is a random key. "
+                "Draw the keys from one of Flax's random streams instead."
+            )
+
+
+def _at_length(lengths: jax.Array, history: jax.Array, initial: jax.Array) -> jax.Array:
+    rows = jnp.indices(history.shape[1 : 1 + lengths.ndim], sparse=True)
+    return _where(lengths > 0, history[(lengths - 1, *rows)], initial)
+
+
+def _zero_skipped(kept: jax.Array | None, tree: Any) -> Any:
+    if kept is None:
+        return tree
+
+    def zero(leaf: jax.Array) -> jax.Array:
+        has_rows = leaf.shape[: kept.ndim] == kept.shape  # A step's loss, say, has none.
+        return _where(kept, leaf, jnp.zeros_like(leaf)) if has_rows else leaf
+
+    return jax.tree.map(zero, tree)
 
 
 def _where(flags: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
     """`jnp.where`, with `flags` for the leading axes."""
-    return jnp.where(jnp.expand_dims(flags, range(flags.ndim, chosen.ndim)), chosen, other)
-
-
-def _reshape(tree: Any, first: int, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
-    """In each leaf, replaces the axes `old`, which start at axis `first`, by `new`."""
-    if old == new:
-        return tree
-    return jax.tree.map(
-        lambda leaf: leaf.reshape(*leaf.shape[:first], *new, *leaf.shape[first + len(old) :]), tree
-    )
+    return jnp.where(jnp.expand_dims(flags, range(flags.ndim, jnp.ndim(chosen))), chosen, other)

@@ -78,6 +78,11 @@ def assert_same_variables(actual, expected):
     assert jax.tree.map(lambda a: a.dtype, actual) == jax.tree.map(lambda a: a.dtype, expected)
 
 
+def engine_calls(fun, *arguments):
+    """How many calls of the scan engine a function is lowered to."""
+    return jax.jit(fun).lower(*arguments).as_text().count("custom_call @jaxrnn_scan")
+
+
 def results_and_gradients(model, x, carry, zero_padding, **options):
     """What a call returns, and gradients for the parameters, x and the carry."""
 

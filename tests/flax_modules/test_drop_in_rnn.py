@@ -207,8 +207,7 @@ def test_nnx_gru_with_a_recurrent_bias_matches_flax():
     assert_same_as_flax(build(jaxrnn.nnx), build(nnx))
 
 
-@pytest.mark.filterwarnings("ignore:RNN cannot fuse")
-@pytest.mark.parametrize("activation", [jnp.tanh, jnp.sin], ids=["fused", "scanned"])
+@pytest.mark.parametrize("activation", [jnp.tanh, jnp.sin], ids=["layer", "scan"])
 def test_empty_rows_nan_padding_and_two_batch_axes(flavour, activation):
     """Flax gets all three wrong, so it runs the rows in one axis, with clean padding."""
     cell = functools.partial(flavour.cell, "SimpleCell", activation_fn=activation)

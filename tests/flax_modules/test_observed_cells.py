@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from flax import linen, nnx
-from flax_support import FLAVOURS, LENGTHS, RANDOM, C, K, X, valid_steps
+from flax_support import FLAVOURS, LENGTHS, RANDOM, C, K, X, engine_calls, valid_steps
 from support import assert_close
 
 import jaxrnn.linen
@@ -38,32 +38,39 @@ def test_an_interceptor_changes_the_result_as_in_flax(build):
     variables = build(linen).init(KEY, X)
     with linen.intercept_methods(halve_dense):
         expected = build(linen).apply(variables, X, seq_lengths=LENGTHS)
-        with pytest.warns(UserWarning, match="intercept_methods is active"):
-            actual = build(jaxrnn.linen).apply(variables, X, seq_lengths=LENGTHS)
+        actual = build(jaxrnn.linen).apply(variables, X, seq_lengths=LENGTHS)
     assert_close(actual, jnp.where(valid_steps(LENGTHS), expected, 0))
 
 
 @MODELS
-@pytest.mark.filterwarnings("ignore:RNN cannot fuse")
 def test_an_interceptor_sees_each_call_as_often_as_in_flax(build):
+    variables = build(linen).init(KEY, X)
+
     def calls(library):
         seen = collections.Counter()
 
         def count(call, arguments, keywords, context):
-            if context.method_name == "__call__":
-                seen[context.module.path] += 1
+            # Flax also checks `setup` at times, with a lambda on a copy that has no path.
+            if context.method_name in ("__call__", "scan_fn") or (
+                context.method_name == "<lambda>" and context.module.path
+            ):
+                seen[context.module.path, context.method_name] += 1
             return call(*arguments, **keywords)
 
         with linen.intercept_methods(count):
             jax.eval_shape(build(library).init, KEY, X)
+            jax.eval_shape(build(library).apply, variables, X)
         return seen
 
     assert calls(jaxrnn.linen) == calls(linen)
 
 
-def test_an_interceptor_is_an_error_where_the_kernels_are_insisted_on():
-    with linen.intercept_methods(halve_dense), pytest.raises(ValueError, match="intercept_methods"):
-        one_direction(jaxrnn.linen, implementation="ffi").init(KEY, X)
+def test_an_intercepted_cell_is_fused():
+    rnn = one_direction(jaxrnn.linen, implementation="ffi")
+    with linen.intercept_methods(halve_dense):
+        expected, variables = one_direction(linen).init_with_output(KEY, X)
+        assert engine_calls(rnn.apply, variables, X) == 1
+        assert_close(rnn.apply(variables, X), expected)
 
 
 @MODELS
@@ -74,8 +81,7 @@ def test_captured_steps_are_flaxs(build, capture):
     def run(library):
         return build(library, **SOWING).apply(variables, X, capture_intermediates=capture)
 
-    with pytest.warns(UserWarning, match="capture_intermediates records its steps"):
-        assert_close(run(jaxrnn.linen), run(linen))
+    assert_close(run(jaxrnn.linen), run(linen))
 
 
 @MODELS
@@ -102,8 +108,7 @@ def test_a_patched_dense_layer_is_called(flavour, monkeypatch):
     original = dense.__call__
     halved = functools.wraps(original)(lambda self, x: original(self, x) / 2)
     monkeypatch.setattr(dense, "__call__", halved)
-    with pytest.warns(UserWarning, match="__call__ has been replaced"):
-        assert_close(ours.call(ours.params, X), theirs.call(theirs.params, X))
+    assert_close(ours.call(ours.params, X), theirs.call(theirs.params, X))
 
 
 def test_nnx_captures_the_output_of_a_fused_rnn():

@@ -40,7 +40,7 @@ def test_one_row_of_inputs_serves_all_rows_of_the_carry(flavour):
 @pytest.mark.parametrize("complex_part", ["inputs", "only the carry"])
 def test_complex_numbers_run_through_flaxs_scan(flavour, complex_part):
     x = X + 0.5j * X[::-1] if complex_part == "inputs" else X
-    with pytest.warns(UserWarning, match="computes in complex64"):
+    with pytest.warns(UserWarning, match="RNN cannot fuse GRUCell"):
         results = both_results(flavour, x / 4, initial_carry=(H + 0.5j * H[::-1]) / 4)
     assert_close(*(jax.tree.map(lambda z: (z.real, z.imag), result) for result in results))
 
@@ -49,7 +49,7 @@ def test_an_eight_bit_type_runs_through_flaxs_scan():
     cell = linen.SimpleCell(K, dtype=jnp.float8_e4m3fn, bias_init=RANDOM)
     h = H.astype(jnp.float8_e4m3fn)
     expected, variables = linen.RNN(cell).init_with_output(KEY, X, initial_carry=h)
-    with pytest.warns(UserWarning, match="computes in float8_e4m3fn"):
+    with pytest.warns(UserWarning, match="RNN cannot fuse SimpleCell"):
         assert_close(jaxrnn.linen.RNN(cell).apply(variables, X, initial_carry=h), expected)
 
 
@@ -75,8 +75,7 @@ def test_a_cell_may_take_a_pytree_and_return_a_scalar():
         return rnn.init_with_output(KEY, inputs, seq_lengths=LENGTHS)[0]
 
     h, (y, loss) = run(linen)
-    with pytest.warns(UserWarning, match="cannot fuse"):
-        assert_close(run(jaxrnn.linen), (h, (jnp.where(valid_steps(LENGTHS, True), y, 0), loss)))
+    assert_close(run(jaxrnn.linen), (h, (jnp.where(valid_steps(LENGTHS, True), y, 0), loss)))
 
 
 def test_a_checkpoint_of_another_size_names_the_parameter():
