@@ -157,8 +157,9 @@ def evaluate(model: CharModel, variables: Variables, tokens: np.ndarray) -> floa
     return bits_per_character(lambda inputs: model.bind(variables)(inputs)[1], tokens)
 
 
-def sample(model: CharModel, variables: Variables, corpus: Corpus, length: int = 400) -> str:
-    """Text that the model writes after reading the start of the held-out part."""
+@functools.partial(jax.jit, static_argnames=("model", "length"))
+def write(model: CharModel, variables: Variables, prompt: jax.Array, length: int) -> jax.Array:
+    """The tokens that follow `prompt`. Drawing each and feeding it back is all one fused call."""
 
     def step(state: tuple[Any, jax.Array], key: jax.Array) -> tuple[Any, jax.Array]:
         carry, logits = state
@@ -166,13 +167,15 @@ def sample(model: CharModel, variables: Variables, corpus: Corpus, length: int =
         carry, logits = model.bind(variables)(token[None], carry)
         return (carry, logits), token
 
-    @jax.jit
-    def write(prompt: jax.Array) -> jax.Array:
-        carry, logits = model.bind(variables)(prompt)
-        keys = jax.random.split(jax.random.key(0), length)
-        return jax.lax.scan(step, (carry, logits[-1:]), keys)[1]
+    carry, logits = model.bind(variables)(prompt)
+    keys = jax.random.split(jax.random.key(0), length)
+    return jaxrnn.scan(step, (carry, logits[-1:]), keys)[1]
 
-    return "".join(corpus.alphabet[token] for token in write(corpus.held_out[:WINDOW]).tolist())
+
+def sample(model: CharModel, variables: Variables, corpus: Corpus, length: int = 400) -> str:
+    """Text that the model writes after reading the start of the held-out part."""
+    tokens = write(model, variables, corpus.held_out[:WINDOW], length)
+    return "".join(corpus.alphabet[token] for token in tokens.tolist())
 
 
 def seconds_per_step(

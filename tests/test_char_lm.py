@@ -26,6 +26,18 @@ def test_it_learns_a_text_in_mixed_precision_and_reports(file, capsys):
     assert re.search(r"Speed-up: \d+\.\d+x", output)
 
 
+def test_the_demo_samples_in_one_fused_call_what_lax_scan_would(monkeypatch):
+    model, prompt = char_lm.CharModel(alphabet_size=100), np.arange(char_lm.WINDOW)
+    variables = jax.jit(model.init)(jax.random.key(0), prompt)
+    compiled = char_lm.write.lower(model, variables, prompt, 400).compile()
+    calls = re.findall(r'custom_call_target="(jaxrnn_[a-z]+)', compiled.as_text())
+    assert sorted(calls) == ["jaxrnn_fwd", "jaxrnn_scan"]  # The prompt, and the sample.
+
+    monkeypatch.setattr(char_lm.jaxrnn, "scan", jax.lax.scan)
+    plain = jax.jit(lambda *arguments: char_lm.write.__wrapped__(model, *arguments, 400))
+    np.testing.assert_array_equal(compiled(variables, prompt), plain(variables, prompt))
+
+
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_encodings_and_line_endings_give_the_same_corpus(file, encoding, newline):
