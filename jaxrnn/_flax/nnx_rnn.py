@@ -157,7 +157,7 @@ def _scan(
     rnn: nnx.RNN, run: Runner, step: Step, carry: Carry, xs: Any, in_axes: int, out_axes: Any
 ) -> tuple[Carry, Any]:
     shared = nnx.All(nnx.RngState, rnn.broadcast_rngs)
-    state_axes = nnx.StateAxes({shared: None, **rnn.state_axes})  # type: ignore[dict-item]
+    state_axes = nnx.StateAxes([(shared, None), *rnn.state_axes.items()])
     scan = nnx.compat.scan(
         step,
         in_axes=(state_axes, nnx.Carry, in_axes),
