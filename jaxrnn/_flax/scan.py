@@ -38,7 +38,7 @@ def fusing(cell: Any, implementation: str | None) -> Runner:
         where, _, reason = Report.of(own)[0]
         return Notice(f"RNN cannot fuse {type(cell).__name__}: {reason}.", where)
 
-    return lambda fun: api._call(fun, implementation, problem)
+    return lambda fun: api.call_marked(fun, implementation, problem)
 
 
 def run_scan(

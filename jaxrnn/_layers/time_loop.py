@@ -68,12 +68,14 @@ def run_steps(
 
 
 def _idle_input(now: Now) -> Any:
-    """Each feature's largest valid value. Zero would not do for a step that divides by x's norm."""
-    if now.runs is None or not jnp.issubdtype(now.x.dtype, jnp.floating):
+    """An input that is valid somewhere. Zero would not do for a step that divides by x's norm."""
+    if now.runs is None or not jnp.issubdtype(now.x.dtype, jnp.floating) or 0 in now.runs.shape:
         return 0
-    valid = where(now.runs, jax.lax.stop_gradient(now.x), -jnp.inf)
-    largest = valid.max(tuple(range(now.runs.ndim)), initial=-jnp.inf)
-    return jnp.where(jnp.isfinite(largest), largest, 1)
+    # By reductions alone, so that a sharded batch is not gathered.
+    size = now.runs.size
+    places = jnp.where(now.runs, jnp.arange(size).reshape(now.runs.shape), size)
+    first = where(places == places.min(), jax.lax.stop_gradient(now.x), 0)
+    return jnp.where(now.runs.any(), first.sum(tuple(range(now.runs.ndim))), 1)
 
 
 def _rebatched(tree: Any, first: int, count: int, batch: tuple[int, ...]) -> Any:

@@ -216,6 +216,12 @@ def _integer_pow(maths: Arithmetic, op: Op, base: View) -> View:
     return maths.map("div", one, power) if op.params["y"] < 0 else power
 
 
+def _one_minus_square(maths: Arithmetic, op: Op, x: View) -> View:
+    apply, dtype = maths.apply, op.output.dtype
+    one = maths.number(1, dtype)
+    return apply("mul", dtype, apply("add", dtype, one, x), apply("sub", dtype, one, x))
+
+
 def _clamp(maths: Arithmetic, op: Op, low: View, x: View, high: View) -> View:
     if is_float(op.output.dtype):
         return maths.map("clamp", low, x, high)
@@ -252,6 +258,10 @@ _RULES: dict[str, Callable[..., View]] = {
     "square": lambda maths, op, x: maths.apply("mul", op.output.dtype, x, x),
     "pow": lambda maths, op, x, y: maths.map(
         "pow", x, y if is_float(op.inputs[1].dtype) else maths.map("from_int", y)
+    ),
+    "one_minus_square": _one_minus_square,
+    "log2": lambda maths, op, x: maths.map(
+        "div", maths.map("log", x), maths.number(np.log(2), op.output.dtype)
     ),
     "reduce_precision": lambda maths, op, x: x,
     "convert_element_type": _convert,

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import jax
 
-from jaxrnn._program import axes, graph, moves
+from jaxrnn._program import axes, graph, indexing, moves
 from jaxrnn._program.arithmetic import CYCLES
 from jaxrnn._program.assemble import Program
 from jaxrnn._program.builder import padded
@@ -59,7 +59,12 @@ def chunk_length(loop: Loop, parts: Parts) -> int | None:
     own = {*loop.xs, *loop.ys}
     passed = {*parts.before.ys, *parts.after.xs} - own
     inside = graph.outputs_of(parts.before.ops + parts.after.ops)
-    each = size(passed) + max((size([v]) for v in inside if v not in own | passed), default=0)
+    # Narrow integers are widened to the engine's lanes.
+    narrow = [
+        v for v in parts.core.xs + parts.core.ys if v.dtype.kind in "iu" and v.dtype.itemsize < 4
+    ]
+    each = sum(v.size for v in narrow) * parts.lane.itemsize
+    each += size(passed) + max((size([v]) for v in inside if v not in own | passed), default=0)
     if jax.export.is_symbolic_dim(loop.length) or each <= size(own):
         return None
     # The weights are packed anew for each chunk, which takes about as long as a few steps.
@@ -88,8 +93,10 @@ def _engine_cycles(parts: Parts, program: Program) -> float:
 
 def _xla_cycles(parts: Parts) -> float:
     core = parts.core
-    ops = [op for op in core.ops if op.name not in moves.MOVES]
-    touched = [*core.xs, *core.results, *core.carries]
+    # XLA may skip a branch, and takes or puts a slice without going through the table.
+    ops = [op for op in core.ops if op.name not in moves.MOVES and not _is_in_a_branch(op)]
+    tables = {v for op in ops if indexing.of(op) for v in (op.inputs[0], op.output)}
+    touched = [value for value in [*core.xs, *core.results, *core.carries] if value not in tables]
     products = [op for op in ops if op.name in axes.DOTS]
     touched += [value for op in products for value in (*op.inputs, op.output)]
     step = sum(map(_xla_op_cycles, ops))
@@ -99,7 +106,13 @@ def _xla_cycles(parts: Parts) -> float:
     return graph.likely(core.length) * step
 
 
+def _is_in_a_branch(op: Op) -> bool:
+    return any(eqn.primitive.name == "cond" for eqn in op.origins)
+
+
 def _xla_op_cycles(op: Op) -> float:
+    if how := indexing.of(op):
+        return _XLA_KERNEL + how.slice_of(op).size
     if op.name in axes.DOTS:
         depth = math.prod(graph.likely(op.inputs[-1].shape[i]) for i in axes.sides(op)[1].summed)
         return 2 * op.output.size * depth / _MULTIPLY_ADDS

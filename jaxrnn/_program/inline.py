@@ -14,7 +14,7 @@ from jax.extend.core import jaxprs_in_params
 
 from jaxrnn._ops import autodiff, primitives, shapes
 from jaxrnn._plain import passes
-from jaxrnn._program import graph
+from jaxrnn._program import axes, graph
 from jaxrnn._program.graph import Op, Value
 from jaxrnn._program.loop import ScanParams
 from jaxrnn._program.reasons import Unfusable
@@ -27,6 +27,9 @@ FUSED = "jaxrnn_fused"
 
 PLAIN_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat2"}
 CALLS = PLAIN_CALLS | {"custom_jvp_call", "custom_vjp_call", FUSED}
+
+_HARMLESS = ("random_", "erf_inv", "iota", "empty")
+"""These may run in a branch that is not taken, though the engine lacks them."""
 
 _PASSES: dict[str, Callable[..., Any]] = {
     autodiff.layer_p.name: functools.partial(primitives.run_flat, passes.forward),
@@ -74,15 +77,24 @@ class _Reader:
         if op.name == "scan":
             return self._unroll(op)
         keeps_type = op.name == "convert_element_type" and op.inputs[0].dtype == op.output.dtype
-        if op.name == "optimization_barrier" or keeps_type:
+        stays = op.name == "device_put" and not any(op.params["devices"])
+        if op.name == "optimization_barrier" or keeps_type or stays:
             return op.inputs
         self.ops.append(op)
         return op.outputs
 
     def _select(self, cond: Op) -> Sequence[Value]:
-        """Runs every branch, as `vmap` of a `cond` does."""
-        index, *inputs = cond.inputs
+        """Runs every branch, as `vmap` of a `cond` does, if the engine can do them all.
+
+        Otherwise a branch may be costly, or raise an error, and so must run only when it is taken.
+        """
+        (index, *inputs), start = cond.inputs, len(self.ops)
         branches = [graph.read(b, inputs, self.add, cond.origins) for b in cond.params["branches"]]
+        if not all(
+            axes.is_supported(op) or op.name.startswith(_HARMLESS) for op in self.ops[start:]
+        ):
+            self.ops[start:] = [cond]
+            return cond.outputs
         for output, *cases in zip(cond.outputs, *branches, strict=True):
             self.ops.append(Op("select_n", [index, *cases], [output], _select_n, cond.origins))
         return cond.outputs

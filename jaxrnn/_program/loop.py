@@ -1,5 +1,6 @@
 """A scan, or a part of one, and running it with JAX."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -134,6 +135,15 @@ class Loop:
             arrays = graph.evaluate(rest.ops, data.fixed | dict(zip(rest.xs, xs, strict=True)))
             return [jnp.asarray(graph.fetch(arrays, y)) for y in rest.ys]
 
+        if rest.ys and all(map(_is_the_same_under_vmap, rest.ops)):
+            with contextlib.suppress(NotImplementedError):  # JAX cannot map every operation.
+                ys = jax.vmap(step, axis_size=self.length)([data.stacked[x] for x in rest.xs])
+                return data.stacked.update(zip(rest.ys, ys, strict=True))
         if rest.ys:
-            ys = jax.vmap(step, axis_size=self.length)([data.stacked[x] for x in rest.xs])
-            data.stacked.update(zip(rest.ys, ys, strict=True))
+            rest.scan(data)
+
+
+def _is_the_same_under_vmap(op: Op) -> bool:
+    """A `cond` would run all branches, and generators other than threefry give other bits."""
+    keys = {str(value.dtype) for value in op.inputs if str(value.dtype).startswith("key<")}
+    return keys <= {"key<fry>"} and op.name not in ("cond", "rng_bit_generator", "pure_callback")

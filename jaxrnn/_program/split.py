@@ -40,7 +40,8 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
 
     for op in loop.ops:
         if not axes.is_supported(op) or _width(op) > lane.itemsize:
-            cutter.remove(op, "is not supported")
+            odd = [v.dtype for v in op.inputs + op.outputs if not arithmetic.has_lanes(v.dtype)]
+            cutter.remove(op, "is not supported" + (f" for {odd[0]}" if odd else ""))
         elif (how := indexing.of(op)) and (how.update or op.inputs[0] not in cutter.dependent):
             # The engine may go through the whole table, which only pays if it has just made it.
             cutter.offer(op)

@@ -60,8 +60,8 @@ def scan(
     _check_implementation(implementation)
     run = functools.partial(jax.lax.scan, f, reverse=reverse, unroll=unroll)
     if checkpoint_every is None:
-        return _call(lambda: run(init, xs, length), implementation, _own_problem)
-    fused = lambda *args: _call(lambda: run(*args), implementation, _own_problem)  # noqa: E731
+        return call_marked(lambda: run(init, xs, length), implementation, _own_problem)
+    fused = lambda *args: call_marked(lambda: run(*args), implementation, _own_problem)  # noqa: E731
     return checkpointed_scan(run, fused, init, xs, length, reverse, checkpoint_every)
 
 
@@ -93,17 +93,17 @@ def fuse(fun: Callable[..., Any] | None = None, *, implementation: str | None = 
         raise TypeError(f"fuse takes a function, got {fun!r}. Pass `implementation` by its name.")
 
     def problem(verdicts: Sequence[Verdict]) -> Notice | None:
-        # A scan that is too small may yet be fused, if `vmap` makes it larger.
-        if any(verdict.is_marked for verdict in verdicts):
+        is_marked = any(verdict.is_marked for verdict in verdicts)
+        if any(not verdict.obstacle for verdict in verdicts) or (is_marked and implementation):
             return None
         name, report = getattr(fun, "__name__", "the function"), Report.of(verdicts)
         found = [f"The scan at {one.location} is not fused: {one.reason}." for one in report]
         message = " ".join([f"Nothing in `{name}` is fused.", *(found or ["It has no scan."])])
-        return Notice(message, report[0].location if report else reasons.location())
+        return Notice(message, report[0].location if report else reasons.location(), is_marked)
 
     @functools.wraps(fun, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
-        return _call(fun, implementation, problem, *args, **kwargs)
+        return call_marked(fun, implementation, problem, *args, **kwargs)
 
     return fused
 
@@ -150,7 +150,7 @@ def _own_problem(verdicts: Sequence[Verdict]) -> Notice | None:
     return Notice(f"The scan at {where} is not fused: {reason}.", where)
 
 
-def _call(
+def call_marked(
     fun: Callable[..., Any],
     implementation: str | None,
     problem: Callable[[Sequence[Verdict]], Notice | None],
@@ -158,6 +158,7 @@ def _call(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
+    """Calls `fun` with its scans marked. `problem` says what to warn of, if anything."""
     if implementation == "xla" or jax.config.values["jax_disable_jit"]:
         with jax.named_scope(marking.LEFT_TO_XLA):
             return fun(*args, **kwargs)

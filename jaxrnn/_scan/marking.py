@@ -44,7 +44,9 @@ def mark_scans(jaxpr: Any, *, insists: bool, in_shard_map: bool = False) -> Mark
 def mark_derived(whole: Any, *, insists: bool) -> Any:
     """Marks the scans that JAX has derived from a marked one. The lowering will judge them."""
     trimmed = residuals.trim(whole)
-    equations = [mark(e, insists=insists) if e.primitive.name == "scan" else e for e in trimmed.eqns]
+    equations = [
+        mark(e, insists=insists) if e.primitive.name == "scan" else e for e in trimmed.eqns
+    ]
     return ClosedJaxpr(trimmed.jaxpr.replace(eqns=equations), trimmed.consts)
 
 

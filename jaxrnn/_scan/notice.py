@@ -32,6 +32,8 @@ class FallbackWarning(UserWarning):
 class Notice:
     message: str
     location: str
+    vmap_may_help: bool = False
+    """Whether it is about a scan that is only too small. Then `vmap` withdraws it."""
     is_given: bool = dataclasses.field(default=False, repr=False)
 
     def give(self, *, insists: bool = False) -> None:
@@ -44,7 +46,14 @@ class Notice:
             warnings.warn_explicit(self.message, FallbackWarning, *where, registry=_SHOWN)
 
     def attach(self, arrays: Any) -> list[Any]:
-        return [_notice_p.bind(x, notice=self) if _can_carry(x) else x for x in arrays]
+        # Tracers go first, so that `vmap` is heard before a plain array gives the warning.
+        arrays = list(arrays)
+        for i in sorted(
+            range(len(arrays)), key=lambda i: not isinstance(arrays[i], jax.core.Tracer)
+        ):
+            if _can_carry(arrays[i]):
+                arrays[i] = _notice_p.bind(arrays[i], notice=self)
+        return arrays
 
 
 _SHOWN: dict[Any, Any] = {}
@@ -67,6 +76,11 @@ def _lower_for_cpu(ctx: mlir.LoweringRuleContext, x: Any, *, notice: Notice) -> 
     return [x]
 
 
+def _batch(_: Any, arrays: Any, axes: Any, *, notice: Notice) -> tuple[Any, Any]:
+    notice.is_given |= notice.vmap_may_help
+    return _notice_p.bind(arrays[0], notice=notice), axes[0]
+
+
 _notice_p = Primitive("jaxrnn_fallback")
 _notice_p.def_impl(_evaluate)
 _notice_p.def_abstract_eval(lambda x, notice: x)
@@ -74,4 +88,4 @@ mlir.register_lowering(_notice_p, lambda ctx, x, notice: [x])
 mlir.register_lowering(_notice_p, _lower_for_cpu, platform="cpu")
 ad.defjvp(_notice_p, lambda tangent, x, notice: tangent)
 ad.primitive_transposes[_notice_p] = lambda cotangent, x, notice: [cotangent]
-batching.defvectorized(_notice_p)
+batching.fancy_primitive_batchers[_notice_p] = _batch

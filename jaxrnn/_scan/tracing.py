@@ -1,5 +1,6 @@
 """Traces a call of any function, whatever it takes and returns."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +34,13 @@ def trace(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, C
 _TRACED = object()
 
 
+@dataclasses.dataclass
+class _Returned:
+    """An NNX argument that the function returns, which must stay the same object."""
+
+    argument: Any
+
+
 class _NnxCall:
     """NNX refuses changes to an object from outside the trace. So copies change, and then it."""
 
@@ -51,25 +59,33 @@ class _NnxCall:
         if not self.objects:
             return self.fun(*self.arguments[0], **self.arguments[1]), {}
         copies = self.nnx.clone(self.objects)
-        variables = self._variables(copies)
+        variables, structure = self._variables(copies), self.nnx.graphdef(copies)
         before = [variable.get_raw_value() for variable in variables]
         each = iter(copies)
         leaves = [next(each) if self._is_object(leaf) else leaf for leaf in self.leaves]
         args, kwargs = jax.tree.unflatten(self.structure, leaves)
         result = self.fun(*args, **kwargs)
-        if list(map(id, self._variables(copies))) != list(map(id, variables)):
+        is_same = list(map(id, self._variables(copies))) == list(map(id, variables))
+        if not is_same or self.nnx.graphdef(copies) != structure:
             raise ValueError(
-                "A fused function may change the values of an NNX object's variables, but not add, "
-                "remove or replace one. Assign to `variable[...]`, or fuse a function further in."
+                "A fused function may change the values of an NNX object's variables, but none of "
+                "its attributes. Assign to `variable[...]`, or fuse a function further in."
             )
         after = [variable.get_raw_value() for variable in variables]
+        returned = {
+            id(copy): _Returned(own) for copy, own in zip(copies, self.objects, strict=True)
+        }
+        result = jax.tree.map(lambda x: returned.get(id(x), x), result, is_leaf=self._is_object)
         return result, {i: new for i, new in enumerate(after) if new is not before[i]}
 
     def finish(self, result: Any, changes: dict[int, Any]) -> Any:
-        variables = self._variables(self.objects) if changes else []
+        if not self.objects:
+            return result
+        variables = self._variables(self.objects)
         for i, value in changes.items():
             variables[i].set_raw_value(value)
-        return result
+        unwrap = lambda x: x.argument if isinstance(x, _Returned) else x  # noqa: E731
+        return jax.tree.map(unwrap, result, is_leaf=self._is_object)
 
     def _variables(self, objects: Any) -> list[Any]:
         nodes = (node for _, node in self.nnx.iter_graph(objects))

@@ -192,3 +192,14 @@ ERRORS = {
 def test_error(message):
     with pytest.raises((TypeError, ValueError), match=message):
         ERRORS[message]()
+
+
+def test_padding_never_shows_the_step_an_input_that_no_row_has():
+    def step(weights, h, x):
+        return (jnp.tanh(h @ weights + jnp.log(1.5 - x.sum(-1, keepdims=True))),) * 2
+
+    def total(weights):
+        x = jax.nn.one_hot(jnp.arange(20).reshape(4, 5) % 3, 3)
+        return jaxrnn.Recurrent(step, weights, jnp.zeros(16))(x, lengths=[5, 3, 2, 5])[1].sum()
+
+    assert jnp.isfinite(jax.grad(total)(jnp.eye(16))).all()

@@ -102,3 +102,10 @@ def test_nnx_training_step_updates_its_arguments(nnx):
         losses = [step(model, optimizer, *normal(i, (N, T, C))) for i in range(2)]
         outcomes.append((losses, jax.tree.leaves(nnx.state(model)), optimizer.step[...]))
     assert_close(outcomes[1:], outcomes[:1] * 2)
+
+
+def test_nnx_argument_is_returned_as_itself_and_keeps_its_attributes(nnx):
+    model, (x,) = nnx.RNN(nnx.GRUCell(C, K, rngs=nnx.Rngs(0))), normal(0, (N, T, C))
+    assert jaxrnn.fuse(lambda model: (model, model(x)))(model)[0] is model
+    with pytest.raises(ValueError, match="none of its attributes"):
+        jaxrnn.fuse(lambda model: (setattr(model, "reverse", True), model(x)))(model)

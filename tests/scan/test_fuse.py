@@ -189,7 +189,34 @@ def test_step_that_xla_runs_faster_is_left_to_it_until_vmap_makes_it_large():
     with pytest.warns(jaxrnn.FallbackWarning, match="XLA"):
         jaxrnn.fuse(average)(jnp.ones(10_000))
     cell = lambda w, xs: lax.scan(lambda h, x: (jnp.tanh(w @ h + x), h), xs[0], xs)  # noqa: E731
-    assert_fused(jax.vmap(jaxrnn.fuse(cell), (None, 0)), jnp.eye(4), jnp.ones((512, 10_000, 4)))
+    assert_fused(jax.vmap(jaxrnn.fuse(cell), (None, 0)), jnp.eye(8), jnp.ones((16, 10_000, 8)))
+
+
+def test_branch_that_the_engine_cannot_run_is_not_run_unless_it_is_taken():
+    def fail(x):
+        return jax.pure_callback(lambda _: 1 / 0, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    def run(arrays):
+        def step(h, x):
+            x = lax.cond(x.sum() > 1e9, fail, jnp.sin, x)
+            y = jax.pure_callback(np.cos, jax.ShapeDtypeStruct(h.shape, h.dtype), h)
+            return jnp.tanh(h @ arrays[0] + x), y
+
+        return lax.scan(step, arrays[1], arrays[2])
+
+    arrays = normal(0, (K, K), (N, K), (T, N, K))
+    assert programs_and_loops(jaxrnn.fuse(run), arrays)[0] == 1
+    assert_close(jax.jit(jaxrnn.fuse(run))(arrays), run(arrays))
+
+
+@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg"])
+def test_other_generators_give_the_same_numbers(generator):
+    def run(keys):
+        step = lambda h, key: (jnp.tanh(h + jax.random.normal(key, h.shape)), h)  # noqa: E731
+        return lax.scan(step, jnp.zeros((N, K)), keys)
+
+    keys = jax.random.split(jax.random.key(0, impl=generator), T)
+    assert_close(jaxrnn.fuse(run, implementation="ffi")(keys), run(keys))
 
 
 def test_steps_past_the_limits_fall_back():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 from scan_support import assert_close, check, insist, loss_of, normal, with_gradient
-from test_scan import C, K, N, T, gated, problem
+from test_scan import K, N, T, gated, problem
 
 import jaxrnn
 
@@ -111,15 +111,17 @@ def test_results_that_nobody_uses_are_not_computed():
 
 
 def test_gradient_saves_less_than_lax_scans():
-    *rest, _ = problem()
+    def run(arrays):
+        step = lambda h, x: (jax.nn.silu(jax.nn.standardize(h @ arrays[0] + x)) * h, None)  # noqa: E731
+        return lax.scan(step, arrays[1], arrays[2])
 
     def scratch(fun):
-        lowered = jax.jit(fun).lower([*rest, jnp.zeros((500, N, C))])
+        lowered = jax.jit(fun).lower(normal(0, (K, K), (N, K), (500, N, K)))
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
-    plain = scratch(gradient(gated))
-    assert scratch(gradient(insist(gated))) < 0.7 * plain
-    assert scratch(insist(gradient(gated))) < 0.7 * plain
+    plain = scratch(gradient(run))
+    assert scratch(gradient(insist(run))) < 0.7 * plain
+    assert scratch(insist(gradient(run))) < 0.7 * plain
 
 
 def test_collective_over_a_mapped_axis():
