@@ -221,7 +221,7 @@ class SimpleRNN(_Recurrent):
     _layer_options = ("activation", "negative_slope")
 
     _: dataclasses.KW_ONLY
-    activation: str = "tanh"
+    activation: str | Function = "tanh"
     negative_slope: float = 0.0
 
 

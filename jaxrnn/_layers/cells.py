@@ -11,7 +11,13 @@ from jaxrnn._layers import checks, formulas
 from jaxrnn._layers.builtin import BuiltinLayer
 from jaxrnn._layers.initializers import initial_weights, with_forget_bias
 from jaxrnn._layers.layer import STATIC, pytree
-from jaxrnn._layers.options import OPTION, Function, check_options
+from jaxrnn._layers.options import (
+    OPTION,
+    Function,
+    check_options,
+    check_simple_activation,
+    precompiled_activation,
+)
 from jaxrnn._layers.weighted import TRANSPOSED
 from jaxrnn._plain.activations import Activation
 from jaxrnn._plain.cell import Cell
@@ -207,7 +213,8 @@ class SimpleRNN(BuiltinLayer):
         kernel: W, [C, K]. With None, x is already xW.
         recurrent_kernel: R, [K, K].
         bias: b, [K] or None.
-        activation: `"tanh"`, `"sigmoid"`, `"relu"` or `"identity"`.
+        activation: A name or a function, as in `LSTM`. `"tanh"`, `"sigmoid"`, `"relu"` and
+            `"identity"` run precompiled kernels.
         negative_slope: Makes `"relu"` leaky.
         clip: Bounds the activation's input. It and the rest are as in `LSTM`.
         recurrent_dropout: The rate of dropout on h in the product hR.
@@ -224,7 +231,7 @@ class SimpleRNN(BuiltinLayer):
     recurrent_kernel: jax.Array
     bias: jax.Array | None = None
     _: dataclasses.KW_ONLY
-    activation: str = dataclasses.field(default="tanh", metadata=STATIC)
+    activation: str | Function = dataclasses.field(default="tanh", metadata=STATIC)
     negative_slope: float = dataclasses.field(default=0.0, metadata=STATIC)
     clip: float | None = dataclasses.field(default=None, metadata=OPTION)
     recurrent_dropout: float = dataclasses.field(default=0.0, metadata=OPTION)
@@ -234,7 +241,7 @@ class SimpleRNN(BuiltinLayer):
 
     def __post_init__(self) -> None:
         check_options(self)
-        Activation(self.activation, self.negative_slope)
+        check_simple_activation(self)
 
     @classmethod
     def init(
@@ -245,7 +252,7 @@ class SimpleRNN(BuiltinLayer):
         *,
         dtype: DTypeLike = jnp.float32,
         use_bias: bool = True,
-        activation: str = "tanh",
+        activation: str | Function = "tanh",
         negative_slope: float = 0.0,
         kernel: bool | None = True,
         **options: Any,
@@ -262,5 +269,5 @@ class SimpleRNN(BuiltinLayer):
         return SimpleCell(
             self._input_size(SimpleCell.gates, hidden_size),
             hidden_size,
-            activation=Activation(self.activation, self.negative_slope),
+            activation=precompiled_activation(self) or Activation(),
         )

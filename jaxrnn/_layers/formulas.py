@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._layers.options import Function, activation_of, bounded
+from jaxrnn._layers.options import Function, activation_of, bounded, precompiled_activation
 from jaxrnn._plain.cell import Arrays, parts
 
 
@@ -54,4 +54,5 @@ def gru(layer: Any, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arr
 
 
 def simple(layer: Any, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arrays:
-    return {"h": _clipped(layer._cell.activation, layer.clip)(a + h @ w["recurrent_kernel"])}
+    function = precompiled_activation(layer) or activation_of(layer, "activation")
+    return {"h": _clipped(function, layer.clip)(a + h @ w["recurrent_kernel"])}

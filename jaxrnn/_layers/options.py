@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrnn._layers import checks
+from jaxrnn._plain.activations import NAMES, Activation
 
 Function = Callable[[jax.Array], jax.Array]
 
@@ -30,7 +31,7 @@ def _bounded_jvp(low: float, high: float, primals: Any, tangents: Any) -> Any:
     return y, tangents[0] * jnp.sign((y - low if low else y) * (high - y))
 
 
-_FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, Function] = {
     "tanh": jnp.tanh,
     "sigmoid": jax.nn.sigmoid,
     "relu": jax.nn.relu,
@@ -49,7 +50,7 @@ def activation_of(layer: Any, option: str) -> Function:
     """The function that an option names or holds."""
     value = getattr(layer, option)
     if isinstance(value, str):
-        return _FUNCTIONS[value]
+        return FUNCTIONS[value]
 
     def checked(v: jax.Array) -> jax.Array:
         y = value(v)
@@ -63,12 +64,24 @@ def activation_of(layer: Any, option: str) -> Function:
     return checked
 
 
+def precompiled_activation(layer: Any) -> Activation | None:
+    """A `SimpleRNN`'s activation, if the precompiled stages have it."""
+    name = _name_of(layer.activation)
+    return Activation(name, layer.negative_slope) if name in NAMES else None
+
+
+def _name_of(value: Any) -> Any:
+    return next((name for function, name in _ALIASES if value is function), value)
+
+
 def changed_options(layer: Any) -> dict[str, Any]:
     """The options that the precompiled stages lack, by name."""
     changed: dict[str, Any] = {"kernel": None} if layer.kernel is None else {}
+    if hasattr(layer, "negative_slope") and precompiled_activation(layer) is None:
+        changed["activation"] = layer.activation
     for field in filter(lambda field: "option" in field.metadata, dataclasses.fields(layer)):
         value = getattr(layer, field.name)
-        name = next((name for function, name in _ALIASES if value is function), value)
+        name = _name_of(value)
         repeats_default = field.name == "output_activation" and "activation" not in changed
         if name != field.default and not (repeats_default and name == "tanh"):
             changed[field.name] = value
@@ -101,11 +114,20 @@ def check_options(layer: Any) -> None:
             raise ValueError(f"{layer._name}: {field.name} must be in [0, 1), got {value}.")
 
 
+def check_simple_activation(layer: Any) -> None:
+    _check_activation(layer._name, "activation", layer.activation)
+    if precompiled_activation(layer) is None and layer.negative_slope != 0:
+        raise ValueError(
+            f"{layer._name}: negative_slope={layer.negative_slope} needs activation='relu', got "
+            f"{listed({'activation': layer.activation})}."
+        )
+
+
 def _check_activation(owner: str, name: str, value: Any) -> None:
     if callable(value):
         if not isinstance(value, Hashable):
             raise TypeError(f"{owner}: {name} must be hashable. Wrap {value!r} in a function.")
-    elif not isinstance(value, str) or value not in _FUNCTIONS:
+    elif not isinstance(value, str) or value not in FUNCTIONS:
         raise ValueError(
-            f"{owner}: {name} must be one of {tuple(_FUNCTIONS)} or a function, got {value!r}."
+            f"{owner}: {name} must be one of {tuple(FUNCTIONS)} or a function, got {value!r}."
         )

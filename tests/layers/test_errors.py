@@ -85,7 +85,11 @@ VALUE_ERRORS = {
     r"Dense: implementation .*got True": lambda: dense(x, implementation=True),
     r"candidate_bias needs reset_after=True": lambda: replace(gru, reset_after=False),
     r"activation must be one of .*got 'gelu'": lambda: Dense.init(key, 3, 6, activation="gelu"),
-    r"activation must be one of .*got <": lambda: SimpleRNN.init(key, 3, 6, activation=jnp.tanh),
+    r"activation must be one of .*got <": lambda: Dense.init(key, 3, 6, activation=jnp.tanh),
+    r"or a function, got 'gelu'": lambda: SimpleRNN.init(key, 3, 6, activation="gelu"),
+    r"needs activation='relu', got activation=sin": lambda: replace(
+        rnn, activation=jnp.sin, negative_slope=0.1
+    ),
     r"negative_slope=0.1 needs activation='relu'": lambda: replace(rnn, negative_slope=0.1),
     r"negative_slope must be finite": lambda: replace(dense, negative_slope=np.nan),
     r"hidden_size must be at least 1, got 0": lambda: GRU.init(key, 3, 0),

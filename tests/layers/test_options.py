@@ -46,6 +46,21 @@ def test_activation_by_name(activation):
     assert_matches_reference(layer, *random_inputs(layer))
 
 
+@pytest.mark.parametrize("activation", ["softsign", jnp.sin])
+def test_simple_rnn_takes_any_activation(activation):
+    layer = dataclasses.replace(random_layer("rnn_tanh"), activation=activation)
+    assert_matches_reference(layer, *random_inputs(layer))
+    with pytest.raises(ValueError, match=r"has activation=.*which int8 layers lack"):
+        jaxrnn.quantize(layer)
+
+
+def test_simple_rnn_with_jaxs_tanh_keeps_the_precompiled_stages():
+    plain = random_layer("rnn_tanh")
+    layer, x = dataclasses.replace(plain, activation=jnp.tanh), random_inputs(plain)[0]
+    assert "jaxrnn_fwd" in lowered(lambda x: layer(x), x)
+    assert_equal(layer(x), plain(x))
+
+
 @pytest.mark.parametrize("name", ["lstm_all_options", "mgu"])
 def test_half_precision_weights(name):
     layer = random_layer(name, dtype=jnp.bfloat16)
