@@ -54,8 +54,8 @@ class Architecture:
             # Always from this line, so that Python shows it once and not for each call.
             warnings.warn(
                 f"{name}: dropout={self.dropout} acts between layers, so with num_layers=1 it does "
-                "nothing. It is not recurrent_dropout, which acts on h between steps. To drop "
-                "inputs or outputs, put a Dropout beside the module.",
+                "nothing. For dropout on h between steps, use recurrent_dropout. To drop inputs "
+                "or outputs, put a Dropout beside the module.",
                 stacklevel=1,
             )
 
