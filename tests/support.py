@@ -1,6 +1,7 @@
 """What many tests share: random layers and inputs, and the comparison with the reference."""
 
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -139,6 +140,14 @@ def assert_close(actual, expected, tol=TOLERANCES["float32"]):
 def assert_equal(actual, expected):
     """As `assert_close`, with no error at all."""
     assert_close(actual, expected, 0)
+
+
+def assert_can_be_stored(layer, again):
+    """Its options equal those of the same conversion `again`, and survive pickle and export."""
+    exported = jax.export.export(jax.jit(lambda layer: layer))(layer)
+    trees = [jax.tree.structure(each) for each in (again, pickle.loads(pickle.dumps(layer)))]
+    trees.append(jax.export.deserialize(exported.serialize()).out_tree)
+    assert {*trees} == {jax.tree.structure(layer)}
 
 
 def assert_matches_reference(

@@ -1,15 +1,23 @@
 """reorder_gates, to_torch and from_flax. The comparisons with other frameworks are in peers/."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen, nnx
-from support import assert_close, assert_equal, random_inputs, random_layer, random_like
+from support import (
+    assert_can_be_stored,
+    assert_close,
+    assert_equal,
+    random_inputs,
+    random_layer,
+    random_like,
+)
 
-from jaxrnn import Bidirectional, Reversed, Stack, convert
+from jaxrnn import Bidirectional, Reversed, Stack, cells, convert
 
 
 @pytest.mark.parametrize("as_array", [np.asarray, jnp.asarray])
@@ -67,6 +75,18 @@ def test_to_torch_widens_bfloat16_which_pytorch_cannot_take_from_numpy():
         (lambda new: new("classic_gru"), "no reset_after=False"),
         (lambda new: new("rnn_sigmoid"), "no activation='sigmoid'"),
         (lambda new: new("rnn_leaky_relu"), "no negative_slope=0.25"),
+        (lambda new: new("lstm", activation="relu"), "no activation='relu'"),
+        (lambda new: new("gru", gate_activation=jnp.sin), "no gate_activation=sin"),
+        (lambda new: new("lstm", output_activation="elu"), "no output_activation='elu'"),
+        (lambda new: dataclasses.replace(new("rnn_tanh"), activation=jnp.sin), "no activation=sin"),
+        (lambda new: dataclasses.replace(new("rnn_tanh"), activation="elu"), "no activation='elu'"),
+        (lambda new: new("rnn_relu", clip=2.0), "no clip=2.0"),
+        (lambda new: new("lstm", cell_clip=2.0), "no cell_clip=2.0"),
+        (lambda new: new("gru", zoneout=0.1), "no zoneout=0.1"),
+        (lambda new: dataclasses.replace(new("gru"), kernel=None), "no kernel=None"),
+        (lambda new: Bidirectional(new("gru"), new("gru"), merge="mean"), "merge='mean'"),
+        (lambda new: Bidirectional(new("gru"), new("gru"), merge="product"), "merge='product'"),
+        (lambda new: cells.mgu(jax.random.key(0), 3, 6), "Got Recurrent"),
         (lambda new: Reversed(new("gru")), "Got Reversed"),
         (lambda new: Bidirectional(new("gru"), new("gru"), merge="sum"), "merge='sum'"),
         (lambda new: Bidirectional(*[Stack([new("gru"), new("gru", 6)])] * 2), "Got Stack"),
@@ -111,3 +131,47 @@ def test_from_flax_agrees_with_an_nnx_cell(name):
     graph, shapes = nnx.split(nnx.eval_shape(lambda: getattr(nnx, name)(3, 6, rngs=nnx.Rngs(0))))
     cell = nnx.merge(graph, jax.device_put(random_like(shapes, scale=lambda shape: 0.4)))
     assert_scans_like(lambda carry, x: cell(carry, x), convert.from_flax(cell))
+
+
+def snake(v):
+    return jnp.where(v > 1, 1.0, v) + jnp.sin(jax.nn.relu(v)) ** 2
+
+
+@pytest.mark.parametrize("name", FLAX_CELLS)
+@pytest.mark.parametrize("function", [snake, functools.partial(jax.nn.gelu, approximate=False)])
+def test_from_flax_takes_other_activations_and_leaves_the_cell_alone(name, function):
+    options = {"activation_fn": function}
+    options |= {"residual": True} if name == "SimpleCell" else {"gate_fn": jax.nn.hard_sigmoid}
+    graph, state = nnx.split(getattr(nnx, name)(3, 6, rngs=nnx.Rngs(0), **options))
+    cell = nnx.merge(graph, jax.device_put(random_like(state, scale=lambda shape: 0.4)))
+    unbound, x = getattr(linen, name)(6, **options), np.zeros((2, 3), np.float32)
+    key = jax.random.key(0)
+    variables = unbound.init(key, unbound.initialize_carry(key, x.shape), x)
+    variables = random_like(variables, scale=lambda shape: 0.4)
+    for source, step in [
+        (cell, lambda carry, x: cell(carry, x)),
+        (unbound.bind(variables), lambda carry, x: unbound.apply(variables, carry, x)),
+    ]:
+        layer = convert.from_flax(source)
+        assert source.activation_fn is function
+        assert_scans_like(step, layer)
+        if function is not snake:
+            assert_can_be_stored(layer, convert.from_flax(source))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda v: v - v.sum(0, keepdims=True), "uses reduce_sum"),
+        (lambda v: jnp.flip(v, 0), "uses rev"),
+        (lambda v: v / v.shape[0], "uses dim_as_value"),
+        (lambda v: v * np.ones((1, 6)), "cannot be traced"),
+        (lambda v: 1.0, "does not keep its argument's shape"),
+        (functools.partial(jax.nn.softmax, axis=0), "softmax uses"),
+        (linen.PReLU(), "PReLU is an object"),
+    ],
+)
+def test_from_flax_refuses_a_function_that_may_not_be_elementwise(function, message):
+    cell = nnx.GRUCell(3, 6, gate_fn=function, rngs=nnx.Rngs(0))
+    with pytest.raises(ValueError, match=f"gate_fn must be an elementwise function.*{message}"):
+        convert.from_flax(cell)

@@ -1,24 +1,45 @@
 """Layers from Flax and Equinox. Their weights stay JAX arrays, so both work under `jax.jit`."""
 
+import copy
+import dataclasses
 import sys
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from jaxrnn._layers.cells import GRU, LSTM
 from jaxrnn._layers.recurrent import RecurrentLayer
+from jaxrnn.convert._activations import activation_options, read_function
 from jaxrnn.convert._messages import require, type_name
+
+# A Flax cell's attribute for each activation: the layer's option for it, and its default.
+_FLAX_FUNCTIONS = {
+    "activation_fn": ("activation", jnp.tanh),
+    "gate_fn": ("gate_activation", jax.nn.sigmoid),
+}
 
 
 def from_flax(cell: Any, params: Any = None) -> RecurrentLayer:
     """The layer that computes what a Flax cell does when it is scanned over time.
 
     Args:
-        cell: An `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` or `SimpleCell`, of Linen or NNX.
+        cell: An `LSTMCell`, `OptimizedLSTMCell`, `GRUCell` or `SimpleCell`, of Linen or NNX,
+            with any elementwise `activation_fn` and `gate_fn`.
         params: The parameters of a Linen cell. An NNX cell holds its own.
     """
     require("flax", "from_flax")
     from jaxrnn._flax.cells import layer_from_cell
 
-    return layer_from_cell(cell, params)
+    # The weights mean the same whatever the activations, so read them from a cell without those.
+    own = {name: getattr(cell, name) for name in _FLAX_FUNCTIONS if hasattr(cell, name)}
+    plain = copy.copy(cell) if own else cell
+    for name in own:
+        object.__setattr__(plain, name, _FLAX_FUNCTIONS[name][1])
+    layer: Any = layer_from_cell(plain, params)
+    owner = f"from_flax: {type(cell).__name__}"
+    functions = {_FLAX_FUNCTIONS[k][0]: read_function(owner, k, f, []) for k, f in own.items()}
+    return dataclasses.replace(layer, **activation_options(type(layer), functions))
 
 
 def from_equinox(cell: Any) -> RecurrentLayer:

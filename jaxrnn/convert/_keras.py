@@ -19,7 +19,7 @@ from jaxrnn.convert._weights import as_weight, make_layer, reorder_gates
 _CELLS: dict[str, type[CellLayer]] = {"LSTMCell": LSTM, "GRUCell": GRU, "SimpleRNNCell": SimpleRNN}
 _LOOPS = ("LSTM", "GRU", "SimpleRNN", "RNN")
 # With None, Keras returns the two halves of the concatenation apart.
-_MERGES = {"concat": "concat", "sum": "sum", None: "concat"}
+_MERGES = {"concat": "concat", "sum": "sum", "ave": "mean", "mul": "product", None: "concat"}
 
 
 def from_keras(layer: Any) -> RecurrentLayer:
@@ -98,10 +98,10 @@ def _from_cell(keras: Any, cell: Any, layer_name: str) -> RecurrentLayer:
         raise ValueError(f"from_keras: {layer_name!r} has no weights yet. Build or call it first.")
     owner, kind = f"from_keras: {layer_name!r}", _CELLS[name]
 
-    functions = {"activation": read_activation(keras, cell, "activation")}
+    functions = {"activation": read_activation(owner, keras, cell, "activation")}
     if kind is not SimpleRNN:
-        functions["gate_activation"] = read_activation(keras, cell, "recurrent_activation")
-    options = activation_options(owner, kind, functions)
+        functions["gate_activation"] = read_activation(owner, keras, cell, "recurrent_activation")
+    options = activation_options(kind, functions)
 
     names = ["kernel", "recurrent_kernel", *(["bias"] if cell.use_bias else [])]
     weights = [as_weight(owner, n, keras.ops.convert_to_numpy(getattr(cell, n))) for n in names]

@@ -3,39 +3,32 @@
 import functools
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+from jaxrnn._layers.options import Function
+from jaxrnn.convert._activations import known_functions, read_function
+from jaxrnn.convert._overrides import overridden_methods
 
-from jaxrnn.convert._activations import Function
-from jaxrnn.convert._messages import type_name
+# Each of Keras's layers for an activation: the function that it calls, and with which attributes.
+_LAYERS = {
+    "ELU": ("elu", ("alpha",)),
+    "LeakyReLU": ("leaky_relu", ("negative_slope",)),
+    "ReLU": ("relu", ("negative_slope", "max_value", "threshold")),
+    "Softmax": ("softmax", ("axis",)),
+}
 
 
-def read_activation(keras: Any, cell: Any, argument: str) -> Function:
+def read_activation(owner: str, keras: Any, cell: Any, argument: str) -> str | Function:
     """The function that `cell` was given as `argument`."""
     function = getattr(cell, argument)
-    while type(function) is keras.layers.Activation:
+    while _is_plain(function, keras.layers.Activation):
         function = function.activation
-    label = getattr(function, "__name__", type_name(function))
-    return Function(argument, label, *_identify(keras, function))
+    for layer, (name, attributes) in _LAYERS.items():
+        if _is_plain(function, getattr(keras.layers, layer)):
+            values = {attribute: getattr(function, attribute) for attribute in attributes}
+            function = functools.partial(getattr(keras.activations, name), **values)
+    known = known_functions((keras.activations, keras.ops))
+    runs_on_jax = keras.config.backend() == "jax"
+    return read_function(owner, argument, function, known, runs_on_jax=runs_on_jax)
 
 
-def _identify(keras: Any, function: Any) -> tuple[str | None, float]:
-    """Our name for `function`, and its negative slope. Names prove nothing, so go by identity."""
-    own, ops = keras.activations, keras.ops
-    if type(function) is keras.layers.LeakyReLU:
-        return "relu", float(function.negative_slope)
-    if type(function) is keras.layers.ReLU and function.max_value is None:
-        return (None, 0.0) if function.threshold else ("relu", float(function.negative_slope))
-    if type(function) is functools.partial:
-        is_leaky = function.func in (own.relu, own.leaky_relu, ops.leaky_relu, jax.nn.leaky_relu)
-        if is_leaky and not function.args and function.keywords.keys() == {"negative_slope"}:
-            return "relu", float(function.keywords["negative_slope"])
-    known = {
-        ("tanh", 0.0): (own.tanh, ops.tanh, jnp.tanh),
-        ("sigmoid", 0.0): (own.sigmoid, ops.sigmoid, jax.nn.sigmoid),
-        ("relu", 0.0): (own.relu, ops.relu, jax.nn.relu),
-        ("relu", 0.2): (own.leaky_relu, ops.leaky_relu),
-        ("relu", 0.01): (jax.nn.leaky_relu,),
-        ("identity", 0.0): (own.linear, jax.nn.identity),
-    }
-    return next((ours for ours, theirs in known.items() if function in theirs), (None, 0.0))
+def _is_plain(layer: Any, cls: type) -> bool:
+    return type(layer) is cls and not overridden_methods(layer, cls, ("build", "quantize"))

@@ -111,7 +111,7 @@ def _node_layer(
     kind: type[CellLayer], weights: dict[str, np.ndarray], attributes: Attributes
 ) -> RecurrentLayer:
     layers = [
-        cell_layer(kind, {role: w[i] for role, w in weights.items()}, each, attributes.input_forget)
+        cell_layer(kind, {role: w[i] for role, w in weights.items()}, each)
         for i, each in enumerate(attributes.directions)
     ]
     if attributes.direction == "bidirectional":

@@ -9,7 +9,8 @@ import numpy as np
 from jaxrnn._layers import checks
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.weighted import CellLayer
-from jaxrnn.convert._activations import Function, activation_options
+from jaxrnn.convert._activations import activation, activation_options
+from jaxrnn.convert._functions import Formula
 from jaxrnn.convert._messages import listing
 
 _DEFAULT_ACTIVATIONS: dict[type[CellLayer], dict[str, str]] = {
@@ -17,28 +18,34 @@ _DEFAULT_ACTIVATIONS: dict[type[CellLayer], dict[str, str]] = {
     GRU: {"gate_activation": "Sigmoid", "activation": "Tanh"},
     SimpleRNN: {"activation": "Tanh"},
 }
-# Each activation of the specification: our name for it, and the defaults of its parameters.
-_ACTIVATIONS: dict[str, tuple[str | None, dict[str, float]]] = {
-    "tanh": ("tanh", {}),
-    "sigmoid": ("sigmoid", {}),
-    "relu": ("relu", {}),
-    "leakyrelu": ("relu", {"alpha": 0.01}),
-    "affine": ("identity", {"alpha": 1.0, "beta": 0.0}),
-    "thresholdedrelu": (None, {"alpha": 1.0}),
-    "scaledtanh": (None, {"alpha": 1.0, "beta": 1.0}),
-    "hardsigmoid": (None, {"alpha": 0.2, "beta": 0.5}),
-    "elu": (None, {"alpha": 1.0}),
-    "softsign": (None, {}),
-    "softplus": (None, {}),
+# Each activation of the specification: our name for it, and the defaults of its α and β.
+_ACTIVATIONS: dict[str, tuple[str, tuple[float | None, ...]]] = {
+    "tanh": ("tanh", ()),
+    "sigmoid": ("sigmoid", ()),
+    "relu": ("relu", ()),
+    "leakyrelu": ("leaky_relu", (0.01,)),
+    "affine": ("affine", (1.0, 0.0)),
+    "thresholdedrelu": ("thresholded_relu", (1.0,)),
+    "scaledtanh": ("scaled_tanh", (None, None)),
+    "hardsigmoid": ("hard_sigmoid", (0.2, 0.5)),
+    "elu": ("elu", (1.0,)),
+    "softsign": ("softsign", ()),
+    "softplus": ("softplus", ()),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Direction:
-    """One direction's layer options, and the α and β of an RNN's `Affine`, α·v + β."""
+    """One direction's layer options, and what goes into its weights.
+
+    Attributes:
+        affine: The α and β of an RNN's `Affine`, α·v + β.
+        forget_shift: With `input_forget`, the s for which 1 − gate(v) = gate(s − v).
+    """
 
     options: dict[str, Any]
     affine: tuple[float, float] | None
+    forget_shift: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +56,6 @@ class Attributes:
     directions: list[Direction]
     hidden_size: int | None
     time_axis: int
-    input_forget: bool
 
 
 def read_attributes(owner: str, kind: type[CellLayer], node: Any) -> Attributes:
@@ -63,31 +69,59 @@ def read_attributes(owner: str, kind: type[CellLayer], node: Any) -> Attributes:
     for name, flag in flags.items():
         if flag not in (0, 1):
             raise ValueError(f"{owner}: {name} must be 0 or 1, got {flag}.")
-    # Some exporters write the largest float for no clip.
     clip = given.pop("clip", np.inf)
-    if not clip >= np.finfo(np.float32).max:
-        raise ValueError(f"{owner} has clip={clip}, which jaxrnn lacks.")
+    if not clip > 0:
+        raise ValueError(f"{owner}: clip must be positive, got {clip}.")
+    # Some exporters write the largest float for no clip.
+    clips = bool(clip < np.finfo(np.float32).max)
 
-    options = {"reset_after": bool(given.pop("linear_before_reset", 0))} if kind is GRU else {}
+    shared: dict[str, Any] = {"clip": clip} if clips else {}
+    if kind is GRU:
+        shared["reset_after"] = bool(given.pop("linear_before_reset", 0))
     directions = []
-    for functions, affine in _activations(owner, kind, given, 1 + (direction == "bidirectional")):
-        # The coupling goes into the weights, which takes a gate with f(−v) = 1 − f(v).
-        if flags["input_forget"] and (gate := functions["gate_activation"]).name != "sigmoid":
-            raise ValueError(f"{owner}: input_forget=1 needs Sigmoid gates, got {gate.label}.")
-        directions.append(Direction(options | activation_options(owner, kind, functions), affine))
+    for functions in _activations(owner, kind, given, 1 + (direction == "bidirectional")):
+        # In the weights it leaves the layer its precompiled stages, but a clip comes before it.
+        affine = (
+            None if clips or kind is not SimpleRNN else _line(functions["activation"], "affine")
+        )
+        if affine:
+            functions["activation"] = "identity"
+        shift = None
+        if flags["input_forget"]:
+            shift = _forget_shift(owner, functions["gate_activation"], clips)
+        directions.append(Direction(shared | activation_options(kind, functions), affine, shift))
     hidden_size = given.pop("hidden_size", None)
     given.pop("output_sequence", None)  # It only says whether Y may be left out.
     if given:
         raise ValueError(f"{owner} has {listing(given)}, which jaxrnn does not know.")
-    return Attributes(
-        direction, directions, hidden_size, flags["layout"], bool(flags["input_forget"])
+    return Attributes(direction, directions, hidden_size, flags["layout"])
+
+
+def _line(function: str | Formula, *names: str) -> tuple[float, float] | None:
+    """The α and β of a function that has one of these names."""
+    if not isinstance(function, Formula) or function.name not in names:
+        return None
+    parameters = dict(function.parameters)
+    return parameters["alpha"], parameters["beta"]
+
+
+def _forget_shift(owner: str, gate: str | Formula, clips: bool) -> float:
+    """The coupling goes into the weights, which takes a gate that is symmetric about a half."""
+    line = (1.0, 0.0) if gate == "identity" else _line(gate, "affine", "hard_sigmoid")
+    if gate == "sigmoid" or (line and line[1] == 0.5):
+        return 0.0
+    if line and line[0] and not clips:
+        return (1 - 2 * line[1]) / line[0]
+    raise ValueError(
+        f"{owner}: input_forget=1 needs Sigmoid gates, or HardSigmoid or Affine ones with a slope "
+        f"and, under a clip, with beta=0.5. Got {gate}."
     )
 
 
 def _activations(
     owner: str, kind: type[CellLayer], given: dict[str, Any], count: int
-) -> Iterator[tuple[dict[str, Function], tuple[float, float] | None]]:
-    """Each direction's functions by role, and its `Affine`. Takes their attributes from `given`."""
+) -> Iterator[dict[str, str | Formula]]:
+    """Each direction's functions by role. Takes their attributes from `given`."""
     roles = _DEFAULT_ACTIVATIONS[kind]
     default = [*roles.values()] * count
     labels = [label.decode(errors="replace") for label in given.pop("activations", [])] or default
@@ -97,17 +131,18 @@ def _activations(
     # Each activation takes the next values, if it has such parameters.
     values = {name: iter(given.pop(f"activation_{name}", [])) for name in ("alpha", "beta")}
 
-    remaining = enumerate(labels)
+    def read(label: str) -> str | Formula:
+        if label.lower() not in _ACTIVATIONS:
+            raise ValueError(f"{owner}: activations lists {label!r}, which ONNX does not define.")
+        name, defaults = _ACTIVATIONS[label.lower()]
+        parameters = {}
+        for key, fallback in zip(values, defaults, strict=False):
+            value = next(values[key], fallback)
+            if value is None or not np.isfinite(value):
+                raise ValueError(f"{owner}: {label} needs a finite activation_{key}, got {value}.")
+            parameters["negative_slope" if name == "leaky_relu" else key] = value
+        return activation(name, **parameters)
+
+    remaining = iter(labels)
     for _ in range(count):
-        functions, affine = {}, None
-        for role, (i, label) in zip(roles, remaining, strict=False):
-            name, defaults = _ACTIVATIONS.get(label.lower(), (None, {}))
-            parameters = {key: next(values[key], value) for key, value in defaults.items()}
-            slope = parameters.get("alpha", 0.0) if name == "relu" else 0.0
-            if name == "identity" and parameters != defaults:
-                if kind is SimpleRNN:
-                    affine = parameters["alpha"], parameters["beta"]
-                else:
-                    name = None
-            functions[role] = Function(f"activations[{i}]", label, name, slope)
-        yield functions, affine
+        yield {role: read(next(remaining)) for role in roles}

@@ -46,15 +46,13 @@ def read_weights(
     return weights
 
 
-def cell_layer(
-    kind: type[CellLayer], w: Weights, direction: Direction, input_forget: bool
-) -> CellLayer:
+def cell_layer(kind: type[CellLayer], w: Weights, direction: Direction) -> CellLayer:
     """The layer for one direction's weights."""
 
     def ordered(array: np.ndarray, source: str, target: str) -> np.ndarray:
         array = reorder_gates(array, source, target)
-        if input_forget:
-            # The forget gate is 1 − i, and 1 − σ(v) = σ(−v).
+        if direction.forget_shift is not None:
+            # The forget gate is 1 − i, and 1 − gate(v) = gate(shift − v).
             input_gate, _, *others = np.split(array, len(target), axis=-1)
             array = np.concatenate([input_gate, -input_gate, *others], axis=-1)
         return array
@@ -64,6 +62,10 @@ def cell_layer(
     rest = dict(direction.options)
     if "P" in w:
         rest["peephole"] = ordered(w["P"], "iof", "ifo").reshape(3, -1)
+    if direction.forget_shift:
+        biases = np.zeros((2, len(w["R"])), w["R"].dtype) if biases is None else biases
+        size = w["R"].shape[1]
+        biases[0, size : 2 * size] += direction.forget_shift
     if direction.affine:
         alpha, beta = direction.affine
         kernels = [alpha * kernel for kernel in kernels]

@@ -21,7 +21,8 @@ def to_torch(layer: RecurrentLayer) -> dict[str, np.ndarray]:
 
     Returns:
         NumPy arrays of at least float32, by PyTorch's names. A state dict holds no options, so
-        give the module the same `nonlinearity` and `dropout` yourself.
+        give the module the same `nonlinearity` and `dropout` yourself. `recurrent_dropout`, which
+        has no part in inference, is left behind.
 
     Example:
         >>> layer = jaxrnn.GRU.init(jax.random.key(0), input_size=3, hidden_size=8)
@@ -70,7 +71,7 @@ def _exportable(layer: Any) -> CellLayer:
         lacking = "LSTM has no peephole"
     elif isinstance(layer, GRU) and not layer.reset_after:
         lacking = "GRU has no reset_after=False"
-    elif isinstance(layer, SimpleRNN) and layer.activation not in ("tanh", "relu"):
+    elif isinstance(layer, SimpleRNN) and layer._cell.activation.name not in ("tanh", "relu"):
         lacking = f"RNN has no activation={layer.activation!r}"
     elif isinstance(layer, SimpleRNN) and layer.negative_slope:
         lacking = f"RNN has no negative_slope={layer.negative_slope}"
@@ -98,7 +99,7 @@ def _check_alike(levels: list[RecurrentLayer], directions: list[list[CellLayer]]
 def _options(layer: CellLayer, bidirectional: bool) -> str:
     options = f"hidden_size={layer._cell.hidden_size}, bidirectional={bidirectional}"
     if isinstance(layer, SimpleRNN):
-        options += f", nonlinearity={layer.activation}"
+        options += f", nonlinearity={layer._cell.activation.name}"
     if isinstance(layer, LSTM) and layer.projection is not None:
         options += f", proj_size={layer.output_size}"
     return f"{type(layer).__name__}({options})"

@@ -17,6 +17,11 @@ N, T, C, K = 2, 5, 3, 6
 ZEROS = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}
 
 
+# The others need arguments, or change the number of units.
+ACTIVATIONS = set(dir(keras.activations)) - {"get", "serialize", "deserialize", "glu", "threshold"}
+ACTIVATIONS = sorted(name for name in ACTIVATIONS if name[0] != "_")
+
+
 def make(cls, units=K, **options):
     return cls(units, return_sequences=True, return_state=True, **ZEROS, **options)
 
@@ -43,10 +48,10 @@ def as_states(layer, carry):
     return [*carry[::-1]] if isinstance(layer, jaxrnn.LSTM) else [carry]
 
 
-def assert_agrees(source, backwards=False, mask=None):
+def assert_agrees(source, backwards=False, mask=None, implementation="ffi"):
     layer = jaxrnn.convert.from_keras(built(source))
     x, carry, _ = random_inputs(layer, (N,), T)
-    final, y = layer(x, carry, mask=mask, implementation="ffi")
+    final, y = layer(x, carry, mask=mask, implementation=implementation)
     with jax.numpy_rank_promotion("allow"):
         outputs = source(x, initial_state=as_states(layer, carry), mask=mask)
     halves = 2 if getattr(source, "merge_mode", "") is None else 1

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from keras_support import C, K, N, T, assert_agrees, built, keras, layers, make, wrap
-from support import assert_close, assert_equal, random_like
+from keras_support import ACTIVATIONS, C, K, N, T, assert_agrees, built, keras, layers, make, wrap
+from support import assert_can_be_stored, assert_close, assert_equal, random_inputs, random_like
 
 from jaxrnn.convert import from_keras
 
@@ -45,7 +45,8 @@ def test_layer_agrees(cls, options):
 
 
 @pytest.mark.parametrize(
-    ("cls", "merge"), [(layers.LSTM, "concat"), (layers.GRU, "sum"), (layers.GRU, None)]
+    ("cls", "merge"),
+    [(layers.LSTM, "concat"), *((layers.GRU, merge) for merge in ("sum", "ave", "mul", None))],
 )
 def test_bidirectional_agrees(cls, merge):
     assert_agrees(layers.Bidirectional(make(cls), merge))
@@ -107,19 +108,56 @@ def tanh(x):
     return 2 * jnp.tanh(x)
 
 
+def older_hard_sigmoid(x):
+    return keras.ops.clip(0.2 * x + 0.5, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *ACTIVATIONS,
+        keras.ops.gelu,
+        layers.ELU(0.4),
+        layers.Softmax(),
+        layers.ReLU(0.8),
+        layers.ReLU(0.8, negative_slope=0.2, threshold=0.3),
+        functools.partial(keras.activations.relu, max_value=0.5, threshold=-0.4),
+        functools.partial(keras.activations.gelu, approximate=True),
+        functools.partial(keras.activations.threshold, threshold=0.2, default_value=-0.3),
+    ],
+    ids=lambda function: function if isinstance(function, str) else None,
+)
+def test_every_activation_agrees_and_can_be_stored(function):
+    source = make(layers.SimpleRNN, activation=function)
+    layer = from_keras(built(source))
+    # One step of the exponential is enough to show it, and a few more overflow.
+    x, carry, _ = random_inputs(layer, (N,), 1 if function == "exponential" else T)
+    # A sort is not fused.
+    y = layer(x, carry, implementation="xla" if function == "sparsemax" else "ffi")[1]
+    with jax.numpy_rank_promotion("allow"):
+        assert_close(y, source(x, initial_state=[carry])[0])
+    assert_can_be_stored(layer, from_keras(source))
+
+
+@pytest.mark.parametrize("cls", [layers.LSTM, layers.GRU])
+@pytest.mark.parametrize(
+    ("activation", "gate"),
+    [("tanh", "hard_sigmoid"), ("leaky_relu", "softmax"), (tanh, older_hard_sigmoid)],
+)
+def test_gates_agree_with_other_activations(cls, activation, gate):
+    assert_agrees(make(cls, activation=activation, recurrent_activation=gate))
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         (lambda: make(layers.LSTM), "no weights yet"),
-        (lambda: built(make(layers.LSTM, activation="relu")), "activation .* tanh, got relu"),
+        (lambda: built(make(layers.GRU, activation=layers.PReLU())), "keras.PReLU is an object"),
+        (lambda: built(make(layers.GRU, activation="glu")), "activation must be .* but glu"),
         (
-            lambda: built(make(layers.GRU, recurrent_activation="hard_sigmoid")),
-            "recurrent_activation .* sigmoid, got hard_sigmoid",
+            lambda: built(make(layers.LSTM, recurrent_activation=layers.Softmax(0))),
+            "recurrent_activation must be an elementwise function, but softmax",
         ),
-        (lambda: built(make(layers.SimpleRNN, activation="gelu")), "got gelu"),
-        (lambda: built(make(layers.SimpleRNN, activation=layers.ReLU(6))), "got keras.ReLU"),
-        (lambda: built(make(layers.LSTM, activation=tanh)), "activation must be tanh"),
-        (lambda: built(layers.Bidirectional(make(layers.GRU), "ave")), "merge_mode .* got 'ave'"),
     ],
 )
 def test_missing_feature_is_refused_by_name(source, message):
@@ -158,12 +196,16 @@ def test_patched_method_is_refused(part, method):
 def test_layer_on_pytorchs_backend_agrees_and_its_hook_is_refused():
     script = f"""
 import keras, numpy as np, pytest, jaxrnn
-rng, source = np.random.default_rng(0), keras.layers.LSTM({K}, return_sequences=True)
+rng, source = np.random.default_rng(0), keras.layers.LSTM({K}, "mish", return_sequences=True)
 x = rng.normal(size={N, T, C}).astype(np.float32)
 source.build(x.shape)
 source.set_weights([0.4 * rng.normal(size=weight.shape) for weight in source.get_weights()])
 y, expected = jaxrnn.convert.from_keras(source)(x)[1], source(x).detach().numpy()
 assert np.linalg.norm(y - expected) <= 1e-5 * np.linalg.norm(expected)
+own = keras.layers.LSTMCell({K}, activation=lambda v: v.sin())
+own.build(x.shape)
+with pytest.raises(ValueError, match="another backend than JAX"):
+    jaxrnn.convert.from_keras(own)
 source.register_forward_hook(lambda module, inputs, output: 2 * output)
 with pytest.raises(ValueError, match="runs the forward hook"):
     jaxrnn.convert.from_keras(source)

@@ -147,7 +147,7 @@ def test_alphas_go_in_order_to_the_activations_that_take_one(alphas):
 @pytest.mark.parametrize(
     ("operator", "attributes", "message"),
     [
-        ("GRU", {"clip": 3.0, "name": "encoder"}, "GRU node 'encoder' has clip=3.0"),
+        ("GRU", {"clip": -3.0, "name": "encoder"}, "GRU node 'encoder': clip must be positive"),
         ("LSTM", {"input_forget": 1, "activations": ["Relu"] * 3}, "input_forget=1 needs Sigmoid"),
         ("LSTM", {"input_forget": 2}, "input_forget must be 0 or 1"),
         ("LSTM", {"layout": 2}, "layout must be 0 or 1"),
@@ -155,9 +155,14 @@ def test_alphas_go_in_order_to_the_activations_that_take_one(alphas):
         ("GRU", {"linear_before_reset": 1.0}, "not valid ONNX: .*linear_before_reset"),
         ("GRU", {"direction": 1}, "not valid ONNX: .*direction"),
         ("GRU", {"activations": ["Sigmoid"]}, "activations must list 2"),
-        ("GRU", {"activations": ["HardSigmoid", "Tanh"]}, "got .*HardSigmoid"),
-        ("RNN", {"activations": ["Elu"]}, "got Elu"),
-        ("GRU", {"activations": ["Sigmoid", "Affine"], "activation_alpha": [2.0]}, "got Affine"),
+        ("RNN", {"activations": ["Gelu"]}, "'Gelu', which ONNX does not define"),
+        ("RNN", {"activations": ["ScaledTanh"]}, "ScaledTanh needs a finite activation_alpha"),
+        ("RNN", {"activations": ["Elu"], "activation_alpha": [np.inf]}, "Elu needs a finite"),
+        (
+            "LSTM",
+            {"input_forget": 1, "activations": ["Affine", "Tanh", "Tanh"], "clip": 1.0},
+            "under a clip, with beta=0.5",
+        ),
         ("GRU", {"direction": "sideways"}, "direction .* got 'sideways'"),
         ("GRU", {"direction": "bidirectional"}, r"W must have shape \(2, 15, 3\)"),
         ("LSTM", {"domain": "com.example"}, "'com.example' is not a standard operator"),

@@ -79,6 +79,39 @@ def test_each_direction_has_its_own_activation(attributes):
     assert_agrees_with_runtime("RNN", "WRB", "bidirectional", **attributes)
 
 
+PARAMETERS = {"Relu": 0, "Softsign": 0, "Softplus": 0, "LeakyRelu": 1, "ThresholdedRelu": 1}
+PARAMETERS |= {"Elu": 1, "Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2}
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize(
+    ("operator", "before"), [("RNN", []), ("GRU", ["Sigmoid"]), ("LSTM", ["Sigmoid", "Tanh"])]
+)
+def test_every_activation_under_a_clip(operator, before, name):
+    values = [("activation_alpha", [0.3]), ("activation_beta", [0.7])][: PARAMETERS[name]]
+    attributes = {"activations": [*before, name], "clip": 0.9, **dict(values)}
+    assert_agrees_with_runtime(operator, "WRB", "forward", **attributes)
+
+
+@pytest.mark.parametrize("name", ["HardSigmoid", "LeakyRelu", "Elu"])
+def test_default_parameters(name):
+    assert_agrees_with_runtime("LSTM", "WRBP", "forward", activations=["HardSigmoid", name, name])
+
+
+@pytest.mark.parametrize(
+    ("gate", "beta", "roles", "clip"),
+    [
+        ("HardSigmoid", 0.5, "WRBP", {"clip": 0.8}),
+        ("HardSigmoid", 0.3, "WRBP", {}),
+        ("Affine", 0.6, "WR", {}),
+    ],
+)
+def test_input_forget_with_other_gates(gate, beta, roles, clip):
+    attributes = {"activation_alpha": [0.25], "activation_beta": [beta], "input_forget": 1, **clip}
+    attributes["activations"] = [gate, "Tanh", "Tanh"]
+    assert_agrees_with_runtime("LSTM", roles, "forward", **attributes)
+
+
 def test_every_node_case_of_the_onnx_backend_suite(subtests):
     with warnings.catch_warnings(action="ignore"):  # Other operators' cases overflow on purpose.
         cases = collect_testcases()

@@ -9,7 +9,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from keras_support import ZEROS, assert_agrees, keras, layers, make, wrap
+from keras_support import ACTIVATIONS, ZEROS, assert_agrees, layers, make, wrap
 from onnx_support import (
     C,
     K,
@@ -22,7 +22,7 @@ from onnx_support import (
     run_as_node,
     run_in_runtime,
 )
-from support import assert_close
+from support import assert_can_be_stored, assert_close
 from torch_support import export
 
 import jaxrnn
@@ -32,12 +32,8 @@ ONNX_PARAMETERS = {"Tanh": 0, "Sigmoid": 0, "Relu": 0, "Softsign": 0, "Softplus"
 ONNX_PARAMETERS |= {"LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1}
 ONNX_PARAMETERS |= {"Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2}
 ONNX_DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
-ONNX_RNN_HAS = ("Tanh", "Sigmoid", "Relu", "LeakyRelu", "Affine")
-
-KERAS_ACTIVATIONS = sorted(set(dir(keras.activations)) - {"get", "serialize", "deserialize"})
-# Those left out need arguments, or change the number of units.
-KERAS_ACTIVATIONS = [n for n in KERAS_ACTIVATIONS if n[0] != "_" and n not in ("glu", "threshold")]
-KERAS_RNN_HAS = ("tanh", "sigmoid", "relu", "leaky_relu", "linear")
+# The exponential overflows within a few steps, and sparsemax is not fused. Each has its own test.
+KERAS_ACTIVATIONS = [name for name in ACTIVATIONS if name not in ("exponential", "sparsemax")]
 
 
 def flip(rng, chance=0.5):
@@ -49,10 +45,10 @@ def draw_onnx_node(rng):
     direction = rng.choice(["forward", "reverse", "bidirectional"])
     count, opset = 1 + (direction == "bidirectional"), rng.choice([7, 14, 22])
     default = ONNX_DEFAULTS[operator] * count
-    chance = 0.8 if operator == "RNN" else 0.1
+    chance = 0.8 if operator == "RNN" else 0.4
     names = [rng.choice([*ONNX_PARAMETERS]) if flip(rng, chance) else name for name in default]
     attributes = {"direction": direction, "activations": names}
-    attributes |= {"clip": rng.uniform(0.5, 2)} if flip(rng, 0.1) else {}
+    attributes |= {"clip": rng.uniform(0.5, 2)} if flip(rng, 0.3) else {}
     flag = {"LSTM": "input_forget", "GRU": "linear_before_reset"}.get(operator)
     attributes |= {flag: rng.randrange(2)} if flag else {}
     layout = rng.randrange(2) if opset >= 14 else 0
@@ -78,35 +74,35 @@ def draw_onnx_node(rng):
 
     def check():
         # The runtime lacks layout=1, which moves no weight.
-        layer = from_onnx(model(attributes | ({"layout": 1} if layout else {})))["Y"]
+        source = model(attributes | ({"layout": 1} if layout else {}))
+        layer = from_onnx(source)["Y"]
         assert_close(run_as_node(layer, inputs), run_in_runtime(model(attributes), inputs))
+        assert_can_be_stored(layer, from_onnx(source)["Y"])
 
-    pairs = zip(names, default, strict=True)
-    causes = [n for n, d in pairs if n not in (ONNX_RNN_HAS if operator == "RNN" else [d])]
-    return check, causes + ["clip"] * ("clip" in attributes)
+    # No drawn beta is 0.5, so a clip breaks the symmetry of the two straight gates.
+    symmetric = {"Sigmoid"} | (set() if "clip" in attributes else {"HardSigmoid", "Affine"})
+    is_refused = attributes.get("input_forget") and not {*names[::3]} <= symmetric
+    return check, ["input_forget"] if is_refused else []
 
 
-def draw_keras_cell(rng, causes):
+def draw_keras_cell(rng):
     """The name of a class, and options that both it and its cell take."""
     name = rng.choice(["LSTM", "GRU", "SimpleRNN"])
     options = {"use_bias": flip(rng, 0.8)}
     options |= {key: rng.choice([0.0, 0.3]) for key in ("dropout", "recurrent_dropout")}
     flag = {"LSTM": "unit_forget_bias", "GRU": "reset_after"}.get(name)
     options |= {flag: flip(rng), "implementation": rng.choice([1, 2])} if flag else {}
-    has = {"activation": ["tanh"], "recurrent_activation": ["sigmoid"]}
-    for key, known in (has if flag else {"activation": KERAS_RNN_HAS}).items():
-        options[key] = rng.choice(KERAS_ACTIVATIONS if flip(rng, 0.15) else known)
-        if options[key] not in known:
-            causes.append(keras.activations.get(options[key]).__name__)
+    for key in ("activation", "recurrent_activation") if flag else ("activation",):
+        options |= {key: rng.choice(KERAS_ACTIVATIONS)} if flip(rng) else {}
     return name, options
 
 
 def draw_keras_layer(rng):
-    causes, backwards, depth = [], flip(rng, 0.3), rng.choice([0, 0, 1, 2])
+    backwards, depth = flip(rng, 0.3), rng.choice([0, 0, 1, 2])
     shared = {"stateful": depth < 2 and flip(rng, 0.2), "unroll": flip(rng, 0.2)}
 
     def loop(go_backwards):
-        drawn = [draw_keras_cell(rng, causes) for _ in range(depth or 1)]
+        drawn = [draw_keras_cell(rng) for _ in range(depth or 1)]
         if not depth:
             ((name, options),) = drawn
             return make(getattr(layers, name), go_backwards=go_backwards, **shared, **options)
@@ -116,13 +112,12 @@ def draw_keras_layer(rng):
     source = loop(backwards)
     if flip(rng, 0.4):
         merge = rng.choice(["concat", "sum", "mul", "ave", None])
-        causes += [f"got '{merge}'"] * (merge in ("mul", "ave"))
         # Keras splits the initial state in half, so the directions have to be of one kind.
         config = source.get_config() | {"go_backwards": not backwards, "name": "other"}
         source = layers.Bidirectional(
             source, merge, backward_layer=type(source).from_config(config)
         )
-    return lambda: assert_agrees(source, backwards), causes
+    return lambda: assert_agrees(source, backwards), []
 
 
 def draw_torch_export(rng, dynamo):
