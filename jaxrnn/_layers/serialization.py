@@ -14,6 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
+# A function goes by its name in one of these: the ready cells' steps, and JAX's activations.
+_HOMES = ("jaxrnn.cells", "jax.nn", "jax.numpy")
+
 
 def register_for_export(cls: type) -> None:
     """Registers a dataclass that is a pytree. Exported programs know it by its bare name."""
@@ -50,6 +53,9 @@ def _to_json(value: Any) -> Any:
     if _is_ours(type(value)):
         fields = {f.name: _to_json(getattr(value, f.name)) for f in dataclasses.fields(value)}
         return {"module": type(value).__module__, "class": type(value).__name__, "fields": fields}
+    for home in _HOMES if callable(value) else ():
+        if names := [name for name, each in vars(sys.modules[home]).items() if each is value]:
+            return {"module": home, "function": min(names)}
     raise TypeError(f"A layer whose option is {value!r} cannot be serialised. Close over it.")
 
 
@@ -58,6 +64,11 @@ def _from_json(value: Any) -> Any:
         return tuple(map(_from_json, value))
     if not isinstance(value, dict):
         return value
+    if "function" in value:
+        home = vars(sys.modules[value["module"]]) if value["module"] in _HOMES else {}
+        if value["function"] not in home:
+            raise ValueError(f"The exported program needs {value['function']}, which is missing.")
+        return home[value["function"]]
     # As in a pickle, a class goes by its path. Unlike there, it can only be a dataclass of ours.
     cls: Any = getattr(sys.modules.get(value["module"]), value["class"], None)
     if not _is_ours(cls):

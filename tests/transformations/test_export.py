@@ -123,6 +123,17 @@ def test_every_kind_of_layer_keeps_its_options_through_bytes():
     assert restored.out_tree == jax.tree.structure(layers)
 
 
+def test_ready_cells_and_jaxs_activations_keep_through_bytes():
+    key, ready = jax.random.key(0), jaxrnn.cells
+    makers = ready.layer_norm_lstm, ready.layer_norm_gru, ready.indrnn, ready.mgu, ready.augru
+    layers = [make(key, 3, 4) for make in (*makers, functools.partial(ready.slstm, heads=2))]
+    layers.append(random_layer("lstm", activation=jax.numpy.sin, gate_activation=jax.nn.relu))
+    restored = jax.export.deserialize(export(lambda layers: layers, layers).serialize())
+    assert restored.out_tree == jax.tree.structure(layers)
+    with pytest.raises(TypeError, match=r"cannot be serialised\. Close over it"):
+        export(lambda layer: layer, random_layer("gru", activation=lambda v: v)).serialize()
+
+
 CACHED_STEP = """
 import jax, jax.monitoring
 from support import assert_matches_reference, random_inputs, random_layer
