@@ -61,6 +61,8 @@ def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
         layers[name] = _node_layer(kind, weights, attributes)
         for note in _notes(values, attributes, is_quantised):
             warnings.warn(f"{owner} {note}", stacklevel=2)
+    if not steps:
+        raise ValueError("from_onnx: the model has no nodes at all. If it is a file, is it empty?")
     if not layers:
         operators = dict.fromkeys(node.op_type for node, _, _ in steps)
         raise ValueError(

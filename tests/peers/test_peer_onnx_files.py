@@ -213,3 +213,9 @@ def test_tensor_with_too_few_bytes_is_named():
 def test_weight_that_is_made_from_itself_is_refused():
     with pytest.raises(ValueError, match="'W' is made from itself"):
         from_onnx(make_model([helper.make_node("Relu", ["W"], ["W"]), NODE], WEIGHTS))
+
+
+def test_empty_file_is_called_empty(tmp_path):
+    (tmp_path / "model.onnx").touch()
+    with pytest.raises(ValueError, match="no nodes at all"):
+        from_onnx(tmp_path / "model.onnx")
