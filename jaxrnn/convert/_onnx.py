@@ -61,6 +61,8 @@ def from_onnx(model: Any) -> dict[str, RecurrentLayer]:
         layers[name] = _node_layer(kind, weights, attributes)
         for note in _notes(values, attributes, is_quantised):
             warnings.warn(f"{owner} {note}", stacklevel=2)
+    if not steps:
+        raise ValueError("from_onnx: the model has no nodes at all. If it is a file, is it empty?")
     if not layers:
         operators = dict.fromkeys(node.op_type for node, _, _ in steps)
         raise ValueError(
@@ -111,7 +113,7 @@ def _node_layer(
     kind: type[CellLayer], weights: dict[str, np.ndarray], attributes: Attributes
 ) -> RecurrentLayer:
     layers = [
-        cell_layer(kind, {role: w[i] for role, w in weights.items()}, each, attributes.input_forget)
+        cell_layer(kind, {role: w[i] for role, w in weights.items()}, each)
         for i, each in enumerate(attributes.directions)
     ]
     if attributes.direction == "bidirectional":
