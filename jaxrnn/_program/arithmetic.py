@@ -222,6 +222,13 @@ def _one_minus_square(maths: Arithmetic, op: Op, x: View) -> View:
     return apply("mul", dtype, apply("add", dtype, one, x), apply("sub", dtype, one, x))
 
 
+def _polynomial(maths: Arithmetic, op: Op, x: View, *coefficients: View) -> View:
+    apply, dtype, total = maths.apply, op.output.dtype, coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = apply("add", dtype, apply("mul", dtype, total, x), coefficient)
+    return total
+
+
 def _clamp(maths: Arithmetic, op: Op, low: View, x: View, high: View) -> View:
     if is_float(op.output.dtype):
         return maths.map("clamp", low, x, high)
@@ -259,6 +266,7 @@ _RULES: dict[str, Callable[..., View]] = {
     "pow": lambda maths, op, x, y: maths.map(
         "pow", x, y if is_float(op.inputs[1].dtype) else maths.map("from_int", y)
     ),
+    "polynomial": _polynomial,
     "one_minus_square": _one_minus_square,
     "log2": lambda maths, op, x: maths.map(
         "div", maths.map("log", x), maths.number(np.log(2), op.output.dtype)
