@@ -10,6 +10,7 @@ nav:
       - cells.md
       - flax.md
       - transformations.md
+      - serving.md
       - precision.md
       - Converting: converting.md
       - cuda.md

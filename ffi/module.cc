@@ -63,6 +63,8 @@ NB_MODULE(_native, module) {
   nb::class_<Settings>(module, "Settings")
       .def_prop_rw(
           "isa", [](const Settings& settings) { return settings.isa->name; }, choose_isa)
+      .def_prop_ro("vector_bytes",
+                   [](const Settings& settings) { return settings.isa->f32.lanes * sizeof(float); })
       .def_rw("max_threads", &Settings::max_threads)
       .def_rw("use_all_threads", &Settings::use_all_threads)
       .def_rw("split", &Settings::split)

@@ -6,6 +6,7 @@ from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.custom import Recurrent
 from jaxrnn._layers.dense import Dense
+from jaxrnn._packed.pack import pack
 from jaxrnn._runtime import export_checks, info
 from jaxrnn._scan.api import explain, fuse, scan
 from jaxrnn._scan.notice import FallbackWarning
@@ -26,6 +27,7 @@ __all__ = [
     "export_checks",
     "fuse",
     "info",
+    "pack",
     "quantize",
     "scan",
 ]

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cells/all.h"
+#include "core/panels.h"
 #include "core/quantized.h"
 
 namespace jaxrnn {
@@ -98,6 +99,9 @@ Expected expect(Array array, const Problem& p, Index groups) {
     return Expected{dtype, 1 + sizeof...(sizes), {groups, sizes...}};
   };
   const auto matrix = [&](Index depth, int gates, Index units) {
+    if (const Index width = p.panel_width) {
+      return entry(p.dtype, gates, ceil_div(units, width), panel_rows(depth), width);
+    }
     if (!p.quantized) return entry(p.dtype, depth, gates * units);
     return entry(DType::kS8, gates, ceil_div(units, kQuadColumns), ceil_div(depth, kQuadDepth),
                  kQuadColumns, kQuadDepth);
@@ -150,7 +154,7 @@ constexpr Side kOperands[] = {
     {"operand", set_of({kX, kTape}), set_of({kControl})},
 };
 constexpr Side kResults[] = {
-    {"result", set_of({kY}), set_of({kH, kC, kTape})},
+    {"result", 0, set_of({kY, kH, kC, kTape})},
     {"result", set_of({kTape}), set_of({kX, kH, kC})},
     {"result", 0, kMatrices | set_of({kBias, kVectors})},
 };
@@ -214,6 +218,18 @@ void read_quantization(Pass pass, const Call& call, Problem& problem) {
   }
 }
 
+void read_panel_width(Pass pass, const Call& call, Problem& problem) {
+  const auto kernel = std::ranges::find(call.operands, "kernel", &Buffer::name);
+  if (kernel == call.operands.end() || problem.quantized || kernel->shape.size() != 5) return;
+  if (pass != Pass::kForward || size_of(problem.dtype) < 4) {
+    refuse({"packed weights are only for FWD on float32 or float64 data"});
+  }
+  problem.panel_width = kernel->shape.back();
+  if (problem.panel_width < 1 || problem.panel_width > kMaxPanelWidth) {
+    refuse({"a packed kernel must have panels of 1 to 64 columns, got ", show(kernel->shape)});
+  }
+}
+
 // Returns the elements from one group to the next.
 Index check_buffer(const Buffer& buffer, const Expected& expected, std::string_view kind) {
   const std::span<const Index> shape(expected.shape, expected.rank);
@@ -271,6 +287,7 @@ Groups check_call(Pass pass, const Call& call) {
   read_cell(call, groups.first);
   read_sequence(pass, call, groups);
   read_quantization(pass, call, groups.first);
+  read_panel_width(pass, call, groups.first);
   const int index = static_cast<int>(pass);
   read_side(kOperands[index], call.operands, groups, true, groups.first.in, groups.in_strides);
   read_side(kResults[index], call.results, groups, false, groups.first.out, groups.out_strides);

@@ -17,7 +17,7 @@ enum class Pass { kForward, kBackward, kUpdate };
 // for a projection). A gradient goes by the name of what it is the gradient of.
 enum class Array {
   kX,           // [N, T, C], or [T, N, C] if time-major
-  kY,           // [N, T, P], likewise
+  kY,           // [N, T, P], likewise. FWD may go without.
   kControl,     // [T, N] of kRun and kReset bits. Absent if every step simply runs.
   kTape,        // [T, N, record], accumulation type. FWD writes it, BWD overwrites, UPD reads.
   kH,           // [N, P], accumulation type. An absent operand is zero.
@@ -72,6 +72,7 @@ struct Problem {
   Index output_size = 0;  // P
   DType dtype = DType::kF32;
   bool quantized = false;  // int8 weights, with float32 for all else
+  Index panel_width = 0;   // Not zero if the matrices are laid out as core/panels.h says.
   bool reverse = false;
   bool time_major = false;
   ByArray<Data> in;

@@ -39,13 +39,13 @@ struct ForwardUnit : Unit<T, Cell, kStage> {
   }
   JAXRNN_INLINE void emit(Number<T> h) const {
     if constexpr (Base::spec().states > 0) this->set(kH, h);
-    store(step.y, step.timeline.in_sequence(t, p), h.v);
+    if (step.y) store(step.y, step.timeline.in_sequence(t, p), h.v);
   }
 
   // y and the tape are zero at a step that is not taken.
   JAXRNN_INLINE void skip() const {
     constexpr CellSpec kSpec = Base::spec();
-    if (p.column < step.output_size) store<T>(step.y, step.timeline.in_sequence(t, p), 0);
+    if (step.y && p.column < step.output_size) store<T>(step.y, step.timeline.in_sequence(t, p), 0);
     for (int field = 0; field < kSpec.hidden_fields + kSpec.output_fields; ++field) {
       const Index size = field < kSpec.hidden_fields ? step.hidden_size : step.output_size;
       if (p.column < size) this->save(field, Number<T>(0));

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <stdexcept>
+
 #include "cells/all.h"
 #include "cuda/backward.h"
 #include "cuda/forward.h"
@@ -21,6 +23,7 @@ void run_job(Pass pass, const Job<T, Device>& job, CellList<Cells...>) {
 // Runs `pass` on every group, and writes every element of every result.
 template <class Device>
 void run_pass(Pass pass, const Groups& groups, Device& device) {
+  if (groups.first.panel_width) throw std::invalid_argument("packed weights are only for the CPU");
   if (groups.count == 0) return;
   if (groups.first.dtype == DType::kF64) {
     run_job(pass, Job<double, Device>(pass, groups, device), AllCells());

@@ -1,5 +1,6 @@
 // FWD: from x, the carry and the weights to y, the final carry and, in training, the tape.
 
+#include "passes/panel_weights.h"
 #include "passes/passes.h"
 #include "passes/quantized_weights.h"
 #include "passes/row_block.h"
@@ -167,6 +168,15 @@ void run_forward(const Problem& problem, const Resources& resources) {
 template <class T>
 void forward(const Problem& problem, const Resources& resources) {
   if (problem.quantized) return run_forward<float, QuantizedWeights>(problem, resources);
+  if (problem.panel_width == resources.settings.kernels<T>().lanes) {
+    note_path(Path::kPanels);
+    return run_forward<T, PanelWeights<T>>(problem, resources);
+  }
+  if (problem.panel_width > 0) {
+    note_path(Path::kForeignPanels);
+    Scratch scratch;
+    return forward<T>(without_panels<T>(problem, scratch), resources);
+  }
   if (is_short_call(problem)) return short_forward<T>(problem, resources);
   run_forward<T, Weights<T>>(problem, resources);
 }

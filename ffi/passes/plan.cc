@@ -132,7 +132,8 @@ Index choose_slab(Index depth, Index units, int gates, Packing packing, const Pr
   if (settings.column_block > 0) return round_up(smaller(settings.column_block, units), grain);
   // A single strip of rows reads each weight once, so only a longer run through memory counts.
   const int stretch = packing == Packing::kNever ? 8 : plan.one_strip ? 4 : 1;
-  const Index widest = cached_columns<T>(depth, settings) / gates * stretch;
+  // Of panels, the cache need only hold one gate and the next.
+  const Index widest = cached_columns<T>(depth, settings) / (p.panel_width ? 2 : gates) * stretch;
   const Index grains = ceil_div(units, grain), sharers = plan.split_rows ? 1 : plan.threads;
   const Index share = ceil_div(grains, sharers), most = ceil_div(std::max(widest, grain), grain);
   // A little narrower is better than a slab that one thread has and another has not.
@@ -169,19 +170,19 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
   plan.overflows_l2 = in_l2s > 2 && model.stages > 0;
   plan.one_strip = model.rows <= model.kernels.tile_rows;
 
-  if (plan.row_blocks == 1) {
+  if (plan.row_blocks == 1 && !p.panel_width) {
     if (p.steps == 1) plan.recurrent.packing = Packing::kOnUse;
     if (p.steps == 1 || visits <= plan.chunk_rows) plan.input.packing = Packing::kOnUse;
   }
 
-  if (pass == Pass::kForward && p.rows == 1 && !p.quantized &&
+  if (pass == Pass::kForward && p.rows == 1 && !p.quantized && !p.panel_width &&
       !packing_pays(model, p, plan.threads, settings)) {
     plan.recurrent.packing = Packing::kNever;
   }
 
   note_path(Path::kRecurrentUnpacked, plan.recurrent.packing == Packing::kNever);
   note_path(Path::kPackedOnUse, plan.recurrent.packing == Packing::kOnUse);
-  note_path(Path::kPackedAhead, plan.recurrent.packing == Packing::kAhead);
+  note_path(Path::kPackedAhead, plan.recurrent.packing == Packing::kAhead && !p.panel_width);
   note_path(Path::kRowBlocks, plan.row_blocks > 1);
   note_path(plan.split_rows ? Path::kSplitRows : Path::kSplitColumns, plan.threads > 1);
 
@@ -193,9 +194,9 @@ Plan plan_recurrence(Pass pass, const Problem& p, Index visits, const Resources&
     plan.input.slab_units = plan.recurrent.slab_units =
         slab(std::max(p.input_size, p.output_size), p.hidden_size, p.cell->gates,
              plan.recurrent.packing);
-    plan.input.tight = plan.recurrent.tight = plan.input.slab_units >= p.hidden_size &&
-                                              !p.quantized && !p.cell->projects() &&
-                                              plan.recurrent.packing == Packing::kAhead;
+    plan.input.tight = plan.recurrent.tight =
+        plan.input.slab_units >= p.hidden_size && !p.quantized && !p.panel_width &&
+        !p.cell->projects() && plan.recurrent.packing == Packing::kAhead;
   } else {
     plan.input.slab_units = slab(p.gate_columns(), p.input_size, 1, plan.input.packing);
     plan.recurrent.slab_units = slab(p.gate_columns(), p.output_size, 1, plan.recurrent.packing);

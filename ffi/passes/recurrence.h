@@ -13,7 +13,7 @@
 
 namespace jaxrnn {
 
-// W is Weights<T> or QuantizedWeights.
+// W is Weights<T>, PanelWeights<T> or QuantizedWeights.
 template <class T, class W>
 struct Recurrence {
   Recurrence(Pass pass, const Problem& problem, const Resources& resources)

@@ -70,6 +70,16 @@ class Slabs {
   }
   Index place(Index slab, int gate) const { return slab * row_stride_ + gate * gate_stride(slab); }
 
+  // Copies the bias of some slabs into a vector of that shape.
+  void load_bias(const Kernels<T>& kernels, Range range, T* target) const {
+    for (Index slab = range.first; slab < range.end(); ++slab) {
+      for (int gate = 0; gate < source_.gates; ++gate) {
+        kernels.load({source_.bias + first_column(slab, gate)}, 1, units(slab).count,
+                     target + place(slab, gate), 0);
+      }
+    }
+  }
+
   WeightSource source_;
   Index lanes_;
   Index slab_units_;

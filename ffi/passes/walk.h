@@ -42,7 +42,8 @@ class Walk {
         zeros_(zeros),
         half_size_(rows_.count * state_size_),
         states_(scratch.take_zeros<T>(2 * half_size_)),
-        places_(scratch.take<Place>(rows_.count)) {
+        places_(scratch.take<Place>(rows_.count)),
+        unwanted_y_(y_ ? nullptr : scratch.take<char>(rows_.count * y_row_bytes_)) {
     step_ == 0 ? start() : resume(leg);
   }
 
@@ -138,7 +139,8 @@ class Walk {
         .before = place.state,
         .after = buffer(i) + (place.state == buffer(i) ? half_size_ : 0),
         .record = tape_ ? tape_ + problem_.tape_row(t, n) * record_size_ : nullptr,
-        .y = y_.as<char>() + problem_.sequence_row(t, n) * y_row_bytes_,
+        .y = y_ ? y_.as<char>() + problem_.sequence_row(t, n) * y_row_bytes_
+                : unwanted_y_ + i * y_row_bytes_,
         .link = place.link};
     place = {visit.after, forward_ ? visit.after : visit.record};
     return visit;
@@ -154,11 +156,12 @@ class Walk {
   const Index record_size_ = problem_.record_size();
   T* const tape_ = problem_.out[Array::kTape].template as<T>();
   const Data y_ = (forward_ ? problem_.out : problem_.in)[Array::kY];
-  const Index y_row_bytes_ = problem_.output_size * size_of(y_.dtype);
+  const Index y_row_bytes_ = problem_.output_size * size_of(problem_.dtype);
   const T* const zeros_;
   const Index half_size_;
   T* const states_;  // [2, rows, slots, slot_stride]
   Place* const places_;
+  char* const unwanted_y_;  // [rows]: without y, each step writes over the one before
 };
 
 }  // namespace jaxrnn

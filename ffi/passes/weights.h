@@ -47,12 +47,7 @@ class Weights : public Slabs<T> {
     for (Index block = 0; packed_ && block < blocks_; ++block) {
       pack(range, block, {0, source_.gates}, packed(range.first, block));
     }
-    for (Index slab = range.first; bias_ && slab < range.end(); ++slab) {
-      for (int gate = 0; gate < source_.gates; ++gate) {
-        kernels_.load({source_.bias + first_column(slab, gate)}, 1, units(slab).count,
-                      bias_ + place(slab, gate), 0);
-      }
-    }
+    if (bias_) this->load_bias(kernels_, range, bias_);
   }
 
   // Brings rows into the form that `multiply` takes.

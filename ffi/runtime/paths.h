@@ -19,11 +19,13 @@ enum class Path {
   kRowBlocks,          // the batch is cut into several blocks
   kSplitRows,
   kSplitColumns,
-  kHandover,      // a thread gave rows to an idle one
-  kSegments,      // a weight's gradient is summed in segments of steps
-  kResultBlocks,  // a weight's gradient is larger than a block
-  kAcrossGroups,  // whole groups go to threads
-  kInSeries,      // a call followed others so closely that its helpers count as awake
+  kHandover,       // a thread gave rows to an idle one
+  kSegments,       // a weight's gradient is summed in segments of steps
+  kResultBlocks,   // a weight's gradient is larger than a block
+  kAcrossGroups,   // whole groups go to threads
+  kInSeries,       // a call followed others so closely that its helpers count as awake
+  kPanels,         // the matrices came packed, and are read where they lie
+  kForeignPanels,  // they came packed for another vector width
 };
 
 inline std::atomic<unsigned> taken_paths = 0;
@@ -38,9 +40,10 @@ inline void note_path(Path path, bool taken = true) {
 inline std::vector<std::string> take_paths() {
   std::vector<std::string> names;
   unsigned bits = taken_paths.exchange(0);
-  for (const char* name : {"short call", "recurrent unpacked", "packed on use", "packed ahead",
-                           "row blocks", "split rows", "split columns", "handover", "segments",
-                           "result blocks", "across groups", "in series"}) {
+  for (const char* name :
+       {"short call", "recurrent unpacked", "packed on use", "packed ahead", "row blocks",
+        "split rows", "split columns", "handover", "segments", "result blocks", "across groups",
+        "in series", "panels", "foreign panels"}) {
     if (bits & 1) names.emplace_back(name);
     bits >>= 1;
   }

@@ -5,6 +5,7 @@ nothing: a decoded byte encodes to the same byte.
 """
 
 import dataclasses
+import functools
 from typing import Any, NoReturn
 
 import jax
@@ -25,15 +26,10 @@ from jaxrnn._layers.weighted import CellLayer, WeightedLayer
 from jaxrnn._ops.primitives import bind, define
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
-from jaxrnn._plain.problem import Problem
 
 int8_p = define("jaxrnn_int8", "fwd", passes.forward)
 
 NEEDS_SCALE = "needs a fixed scale. Pass data_scale and data_shift, or calibration, to quantize."
-
-
-def _run_fused(problem: Problem, operands: Arrays) -> Arrays:
-    return bind(int8_p, problem, operands, problem.outputs)
 
 
 @jax.custom_jvp
@@ -151,9 +147,10 @@ class Quantized(WeightedLayer):
     def _run_cell(self, x: jax.Array, weights: Arrays, state: Arrays, steps: Steps) -> Arrays:
         problem = steps.problem(self.cell, np.dtype("float32"))
         data = {k: self._converted(k, v, jnp.float32) for k, v in {"x": x, **state}.items()}
-        outputs = steps.run(_run_fused, problem, _undifferentiated(data | weights))
+        fused = functools.partial(bind, int8_p)
+        outputs = steps.run(fused, problem, _undifferentiated(data | weights))
         wanted = {"y": np.dtype(self.output_dtype), **{k: v.dtype for k, v in state.items()}}
-        return outputs | {k: self._converted(k, outputs[k], dtype) for k, dtype in wanted.items()}
+        return {k: self._converted(k, v, wanted.get(k, v.dtype)) for k, v in outputs.items()}
 
 
 @pytree

@@ -28,6 +28,7 @@ from jaxrnn._layers.composites import Bidirectional, Reversed, Stack
 from jaxrnn._layers.custom import Recurrent
 from jaxrnn._layers.layer import Layer
 from jaxrnn._layers.weighted import WeightedLayer
+from jaxrnn._packed.layers import Frozen, Packed
 from jaxrnn._plain.cell import Arrays
 
 _FLOAT32 = np.finfo(np.float32)
@@ -107,12 +108,14 @@ def _check_layer(layer: Any) -> None:
             "jaxrnn.convert makes one from another library's, as_layer() from our Flax modules."
         )
     parts = jax.tree.leaves_with_path(
-        layer, lambda node: isinstance(node, WeightedLayer | Recurrent)
+        layer, lambda node: isinstance(node, WeightedLayer | Recurrent | Frozen)
     )
     for path, part in parts:
         where = f"layer{jax.tree_util.keystr(path)}"
         if isinstance(part, Quantized):
             raise TypeError(f"quantize: {where} must be a float layer, but is already quantised.")
+        if isinstance(part, Packed | Frozen):
+            raise TypeError(f"quantize: {where} is packed. Quantise the layer that it came from.")
         if isinstance(part, Recurrent):
             raise TypeError(f"quantize: {where} is a Recurrent, and int8 layers have fixed steps.")
         if not isinstance(part, WeightedLayer):

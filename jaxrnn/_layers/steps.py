@@ -1,7 +1,6 @@
 """Which steps a call takes: `lengths`, `mask` and `resets`, folded into one control array."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -48,7 +47,7 @@ class Steps:
 
     def changed_arguments(self) -> dict[str, Any]:
         """The arguments of the call that the precompiled stages lack, by name."""
-        usual = {"return_sequences": True, "all_carries": False, "checkpoint_every": None}
+        usual = {"all_carries": False, "checkpoint_every": None}
         changed = {k: getattr(self, k) for k, value in usual.items() if getattr(self, k) != value}
         if self.bits & RESET and jax.tree.leaves(self.reset_to):
             changed["reset_to"] = ...
@@ -63,15 +62,14 @@ class Steps:
     def problem(self, cell: Cell, dtype: np.dtype) -> Problem:
         return Problem(cell, dtype, self.reverse, self.time_major, self.implementation == "ffi")
 
-    def run(
-        self, fused: Callable[[Problem, Arrays], Arrays], problem: Problem, operands: Arrays
-    ) -> Arrays:
+    def run(self, fused: passes.Pass, problem: Problem, operands: Arrays) -> Arrays:
         """A layer's outputs over these steps, from `fused` unless plain JAX was asked for."""
         if self.control is not None:
             operands = operands | {"control": self.control}
+        results = tuple(name for name in problem.outputs if self.return_sequences or name != "y")
         if self.implementation == "xla":
-            return run_on_shards(passes.forward, problem, operands, problem.outputs)
-        return fused(problem, operands)
+            return run_on_shards(passes.forward, problem, operands, results)
+        return fused(problem, operands, results)
 
 
 def as_lengths(owner: str, lengths: Any) -> jax.Array:

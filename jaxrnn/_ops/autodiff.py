@@ -22,6 +22,7 @@ from jaxrnn._ops import rules
 from jaxrnn._ops.primitives import bind, bwd_p, define, fwd_p, jvp_of, upd_p
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.panels import without_panels
 from jaxrnn._plain.problem import Problem
 
 layer_p = define("jaxrnn_layer", "fwd", passes.forward)
@@ -29,9 +30,9 @@ tangent_p = Primitive("jaxrnn_tangent")
 tangent_p.multiple_results = True
 
 
-def run_fused(problem: Problem, operands: Arrays) -> Arrays:
-    """A layer's outputs from the kernels, ready for any JAX transformation."""
-    return bind(layer_p, problem, operands, problem.outputs)
+def run_fused(problem: Problem, operands: Arrays, results: tuple[str, ...]) -> Arrays:
+    """Some of a layer's outputs from the kernels, ready for any JAX transformation."""
+    return bind(layer_p, problem, operands, results)
 
 
 def _only(arrays: Arrays, *names: str) -> Arrays:
@@ -75,11 +76,11 @@ def _layer_jvp(
     problem: Problem,
     operands: tuple[str, ...],
     results: tuple[str, ...],
-) -> tuple[list[jax.Array], Sequence[jax.Array]]:
+) -> tuple[list[jax.Array], list[jax.Array]]:
     named = dict(zip(operands, primals, strict=True))
     moving = {n: t for n, t in zip(operands, tangents, strict=True) if type(t) is not ad.Zero}
     outputs, pullback = jax.vjp(
-        lambda part: _trainable(problem, named | part), _only(named, *moving)
+        lambda part: _trainable(*without_panels(problem, named | part)), _only(named, *moving)
     )
     leaves, pullback_tree = jax.tree.flatten(pullback)
     output_tangents = tangent_p.bind(
@@ -91,7 +92,8 @@ def _layer_jvp(
         moving=tuple(moving),
         pullback_tree=pullback_tree,
     )
-    return [outputs[name] for name in results], output_tangents
+    by_name = dict(zip(problem.outputs, output_tangents, strict=True))
+    return [outputs[name] for name in results], [by_name[name] for name in results]
 
 
 def plain_tangents(

@@ -11,6 +11,7 @@ from jax.interpreters import mlir
 from jaxrnn import _runtime
 from jaxrnn._ops import cuda, partition, shapes
 from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.panels import without_panels
 from jaxrnn._plain.problem import Problem
 
 
@@ -28,6 +29,8 @@ def call_kernel(
     target: str, problem: Problem, operands: Arrays, results: tuple[str, ...], *, devices: int = 1
 ) -> Arrays:
     """Calls a handler from a lowering rule, in a form that XLA can spread over `devices`."""
+    if target.startswith(cuda.PREFIX):
+        problem, operands = without_panels(problem, operands)
     layout = partition.Layout.choose(problem, shapes.sizes_of(problem, operands), devices)
     outputs = _handler_p.bind(
         *(layout.flatten(name, array) for name, array in operands.items()),

@@ -90,20 +90,23 @@ def define(name: str, target: str, plain: passes.Pass, *, sums_rows: bool = Fals
     mlir.register_lowering(primitive, functools.partial(to_kernels, target), platform="cpu")
     on_cuda = functools.partial(to_cuda, target, plain_flat)
     mlir.register_lowering(primitive, on_cuda, platform="cuda")
+    if target == "fwd":
+        partial_eval.dce_rules[primitive] = _drop_unused_sequences
     return primitive
 
 
-def _drop_unused_tape(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
+def _drop_unused_sequences(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
     """FWD's rule for dead code, whose last argument is the equation in every version of JAX.
 
-    Without it the first run under `jax.checkpoint` writes a tape too. XLA then merges it with the
-    second run, and keeps the very memory that was to be saved.
+    y and the tape grow with T, so they go if nobody reads them. Without this the first run under
+    `jax.checkpoint` writes a tape too. XLA then merges it with the second run, and keeps the very
+    memory that was to be saved.
     """
     equation = context[-1]
     if not any(used):
         return [False] * len(equation.invars), None
     results = equation.params["results"]
-    kept = [i for i, name in enumerate(results) if used[i] or name != "tape"]
+    kept = [i for i, name in enumerate(results) if used[i] or name not in ("y", "tape")]
     return [True] * len(equation.invars), equation.replace(
         outvars=[equation.outvars[i] for i in kept],
         params=equation.params | {"results": tuple(results[i] for i in kept)},
@@ -111,6 +114,5 @@ def _drop_unused_tape(used: list[bool], *context: Any) -> tuple[list[bool], Any]
 
 
 fwd_p = define("jaxrnn_fwd", "fwd", passes.forward)
-partial_eval.dce_rules[fwd_p] = _drop_unused_tape
 bwd_p = define("jaxrnn_bwd", "bwd", passes.backward)
 upd_p = define("jaxrnn_upd", "upd", passes.update, sums_rows=True)

@@ -55,6 +55,13 @@ def test_int8_names_the_forward_target(installed):
     assert targets(lowered(call, random_layer("lstm"), X)) == ["cuda_fwd"]
 
 
+def test_a_packed_layer_hands_plain_matrices_to_the_forward_target(installed):
+    call = jax.jit(lambda layer, x: layer(x, implementation="ffi"))
+    text = lowered(call, jaxrnn.pack(random_layer("lstm")), X)
+    assert targets(text) == ["cuda_fwd"]
+    assert "tensor<1x3x24xf32>" in next(line for line in text.splitlines() if targets(line))
+
+
 def test_the_default_is_plain_jax_even_with_the_extension(installed):
     text = lowered(training(None), random_layer("lstm"), X)
     assert "custom_call" not in text

@@ -10,7 +10,8 @@ import jaxrnn
 from jaxrnn import GRU, LSTM, Bidirectional, Dense, Reversed, SimpleRNN, Stack
 
 DOCUMENTED = [LSTM, GRU, SimpleRNN, Dense, Stack, Bidirectional, Reversed, LSTM.__call__, LSTM.step]
-DOCUMENTED += [jaxrnn.Recurrent, *(getattr(jaxrnn.cells, name) for name in jaxrnn.cells.__all__)]
+DOCUMENTED += [jaxrnn.pack, jaxrnn.Recurrent]
+DOCUMENTED += [getattr(jaxrnn.cells, name) for name in jaxrnn.cells.__all__]
 
 
 @pytest.mark.parametrize("item", DOCUMENTED, ids=lambda item: item.__name__)

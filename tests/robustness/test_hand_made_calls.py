@@ -103,7 +103,6 @@ CALLS = {
 }
 REQUIRED = {
     ("fwd", "operands"): f"x {MATRICES}",
-    ("fwd", "results"): "y",
     ("bwd", "operands"): f"y tape {MATRICES}",
     ("bwd", "results"): "tape",
     ("upd", "operands"): "x tape",
@@ -217,6 +216,27 @@ def test_int8_is_only_for_inference():
     ):
         call.assert_refused("int8 weights are only for FWD on float32 data")
     CALLS["int8"].assert_refused(".*at most 65536 rows", input_size=np.int64(65537))
+
+
+def test_packed_weights_are_checked():
+    panels = {
+        "kernel": floats(4, 2, C, 5),
+        "recurrent_kernel": floats(4, 2, P + 1, 5),
+        "projection": floats(1, 2, K, 5),
+    }
+    call = Call("fwd", FORWARD | panels, pick("y h c"))
+    assert_equal(call.run(), Call("fwd", FORWARD, call.results).run())
+    for name, spec, message in [
+        ("kernel", floats(4, 2, C, 0), "a packed kernel must have panels of 1 to 64"),
+        ("kernel", floats(4, 1, C, 65), "a packed kernel must have panels of 1 to 64"),
+        ("kernel", floats(4, 1, C, 5), "operand kernel must be"),
+        ("recurrent_kernel", floats(4, 2, P, 5), "operand recurrent_kernel must be"),
+        ("projection", FLOAT["projection"], "operand projection must be"),
+        ("x", FLOAT["x"].update(dtype=np.float16), "packed weights are only for FWD on float32"),
+    ]:
+        call.with_buffer("operands", name, spec).assert_refused(message)
+    backward = CALLS["bwd"].with_buffer("operands", "kernel", panels["kernel"])
+    backward.assert_refused("packed weights are only for FWD")
 
 
 COUNT, PEAK = Spec((), np.int32), Spec((), np.float32)

@@ -1,0 +1,1 @@
+"""Layers whose weights have been put in the kernels' order, for inference."""

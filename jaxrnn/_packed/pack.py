@@ -1,0 +1,82 @@
+"""`pack`: from a layer to one whose weights are in the kernels' order."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrnn._int8.layers import Quantized
+from jaxrnn._layers import options
+from jaxrnn._layers.builtin import BuiltinLayer
+from jaxrnn._layers.custom import Recurrent
+from jaxrnn._layers.layer import Layer
+from jaxrnn._layers.recurrent import RecurrentLayer
+from jaxrnn._layers.weighted import WeightedLayer
+from jaxrnn._packed.layers import LAYOUT_VERSION, Frozen, Packed, PackedDense, PackedRecurrent
+from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.panels import PanelCell
+from jaxrnn._runtime import _native
+
+
+def pack(layer: Layer) -> Any:
+    """A layer for inference whose weights are already in the order that the kernels read.
+
+    It is called like `layer` and gives the same results, bit for bit, but a call no longer has to
+    rearrange the weights. That counts most with few rows and few steps. Its weights cannot be
+    differentiated.
+
+    A saved one gives the right results on any machine. Where the vectors have another width, pack
+    it again after loading, to get the speed too.
+
+    Args:
+        layer: Any layer. A composite keeps its structure, with each layer in it packed. Those with
+            options, int8 or half-precision weights, and a `Recurrent`, run as fast as before.
+
+    Example:
+        >>> layer = jaxrnn.LSTM.init(jax.random.key(0), input_size=64, hidden_size=128)
+        >>> packed, x = jaxrnn.pack(layer), jnp.ones((4, 5, 64))
+        >>> bool((packed(x)[1] == layer(x)[1]).all())
+        True
+    """
+    if not isinstance(layer, Layer):
+        raise TypeError(
+            f"pack: layer must be a jaxrnn layer, got {type(layer).__name__}. "
+            "jaxrnn.convert makes one from another library's, as_layer() from our Flax modules."
+        )
+    if isinstance(layer, RecurrentLayer):
+        layer._check_parts()
+    return jax.tree.map(
+        _pack_part, layer, is_leaf=lambda part: isinstance(part, WeightedLayer | Recurrent | Frozen)
+    )
+
+
+def _pack_part(layer: Any) -> Any:
+    if isinstance(layer, Packed):
+        layer = layer._unpacked(layer._checked_weights())
+    if isinstance(layer, Recurrent):
+        return Frozen(layer)
+    # int8 matrices are stored in the kernels' order, and refuse a gradient.
+    if isinstance(layer, Quantized) or not isinstance(layer, WeightedLayer):
+        return layer
+    weights, cell = layer._checked_weights(), layer._cell
+    # Without a key, recurrent dropout leaves a layer on its precompiled stages.
+    harmless = {"recurrent_dropout"}
+    if isinstance(layer, BuiltinLayer) and options.changed_options(layer).keys() - harmless:
+        return Frozen(layer)
+    kind = PackedRecurrent if cell.state_sizes else PackedDense
+    size = jnp.result_type(*weights.values()).itemsize
+    # Panels hold float32 at least, and with few rows twice the bytes take twice as long to read.
+    if size < 4:
+        return kind(layer, cell=cell, version=None)
+    width = _native.current_settings().vector_bytes // size
+    panels = _in_panels(PanelCell.of(cell, width), weights)
+    packed = dataclasses.replace(layer, **panels)  # type: ignore[type-var]
+    return kind(packed, cell=cell, version=LAYOUT_VERSION)
+
+
+@functools.partial(jax.jit, static_argnames="cell")
+def _in_panels(cell: PanelCell, weights: Arrays) -> Arrays:
+    dtype = jnp.result_type(*weights.values())
+    return weights | {k: v.pack(weights[k].astype(dtype)) for k, v in cell.layouts.items()}

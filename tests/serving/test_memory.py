@@ -1,0 +1,66 @@
+"""What a long sequence needs beside its arguments and results, as XLA counts it."""
+
+import jax
+import numpy as np
+import pytest
+from flax import linen as nn
+from support import CELL_KINDS, assert_close, assert_equal, random_inputs, random_layer
+
+import jaxrnn
+import jaxrnn.linen
+
+pytestmark = pytest.mark.optimized
+N, C, K, T = 8, 16, 128, 20_000
+MIB = 2**20
+
+
+def sequences(steps=T):
+    return jax.ShapeDtypeStruct((N, steps, C), np.float32)
+
+
+def scratch(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+def assert_does_not_grow(function, weights):
+    assert "jaxrnn_fwd" in jax.jit(function).lower(weights, sequences()).as_text()
+    assert scratch(function, weights, sequences()) == scratch(function, weights, sequences(100))
+
+
+@pytest.mark.parametrize("prepare", [lambda layer: layer, jaxrnn.pack, jaxrnn.quantize])
+@pytest.mark.parametrize("options", [{}, {"return_sequences": False}], ids=str)
+def test_last_state_needs_no_more_memory_for_more_steps(prepare, options):
+    layer = prepare(random_layer("lstm", C, K))
+    assert_does_not_grow(lambda layer, x: layer(x, **options)[0], layer)
+
+
+def test_last_state_of_the_drop_in_needs_no_more_memory_for_more_steps():
+    rnn = jaxrnn.linen.RNN(nn.LSTMCell(K), return_carry=True)
+    params = jax.eval_shape(rnn.init, jax.random.key(0), sequences(1))
+    assert_does_not_grow(lambda params, x: rnn.apply(params, x)[0], params)
+
+
+@pytest.mark.parametrize("cell", CELL_KINDS)
+@pytest.mark.parametrize("steps", [1, 5])
+def test_without_y_the_carry_and_its_gradients_are_the_same(cell, steps):
+    layer = random_layer(cell)
+    x, carry, (d_carry, dy) = random_inputs(layer, (3,), steps)
+    lengths = np.array([5, 0, 2])
+    (final, _), pullback = jax.vjp(lambda *a: a[0](*a[1:], lengths=lengths), layer, x, carry)
+
+    def last(layer, x, carry):
+        return layer(x, carry, lengths=lengths, return_sequences=False)[0]
+
+    assert_equal(last(layer, x, carry), final)
+    found = jax.vjp(last, layer, x, carry)[1](d_carry)
+    assert_equal(found, pullback((d_carry, np.zeros_like(dy))))
+
+
+def test_checkpoint_every_trains_a_long_sequence_in_little_memory():
+    def gradient(every):
+        return jax.grad(lambda layer, x: layer(x, checkpoint_every=every)[0][1].sum())
+
+    layer = random_layer("lstm", C, K)
+    assert scratch(gradient(200), layer, sequences()) < 40 * MIB
+    x, _, _ = random_inputs(layer, (N,), 450)
+    assert_close(jax.jit(gradient(200))(layer, x), jax.jit(gradient(None))(layer, x))
