@@ -62,6 +62,7 @@ bench: $(VENV)/.built $(VENV)/.group-bench
 	  || micromamba create -y -q -p build/onednn -c conda-forge 'onednn=*=omp*' \
 	  || echo "oneDNN could not be installed with micromamba, and will be reported as missing."
 	$(BIN)/python -m benchmarks.suite
+	$(BIN)/python -m benchmarks.suite --shapes serving --modes serving --output build/bench/serving
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.precision
 

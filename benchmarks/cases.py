@@ -12,6 +12,7 @@ Arrays = dict[str, np.ndarray]
 GATES = {"lstm": 4, "gru": 3, "classic_gru": 3}
 CELLS = ("lstm", "gru")
 MODES = ("inference", "training")
+SERVING_MODE = "serving"
 
 
 class Shape(NamedTuple):
@@ -40,12 +41,19 @@ DEEPBENCH = [
     for size, steps in [(256, 150), (512, 25), (1024, 25)]
     for batch in (1, 4, 16, 64)
 ]
+SERVING = [
+    Shape(f"k{size}n{batch}t{steps}", batch, size, size, steps)
+    for size, batch, steps in product((256, 512, 1024), (1, 4, 16, 32), (1, 5, 20))
+]
 # The shapes with enough work in each step to be limited by arithmetic.
 LARGE = ("batch", "text", "wide")
 
 
 class Case(NamedTuple):
-    """Inference computes y. Training computes y and the gradients of the weights and x."""
+    """Inference computes y. Training computes y and the gradients of the weights and x.
+
+    Serving is inference on one chunk of a stream: each call gets the carry that the last one gave.
+    """
 
     shape: Shape
     cell: str
@@ -57,6 +65,10 @@ class Case(NamedTuple):
     @property
     def training(self) -> bool:
         return self.mode == "training"
+
+    @property
+    def serving(self) -> bool:
+        return self.mode == SERVING_MODE
 
     @property
     def flops(self) -> int:

@@ -24,10 +24,14 @@ PEERS = {
     "onnxruntime": "ONNX Runtime",
     "onednn": "oneDNN",
 }
+# Those that are made for serving, and the only ones that pass a carry on here.
+SERVING_PEERS = ("onnxruntime", "onednn")
 
 
 class Entry(NamedTuple):
     """`results` returns "y" and, in training, the gradients of "x" and of each weight by name.
+
+    In serving, y is that of the second of two calls from a carry of zeros.
 
     They are converted back to the conventions of `cases.Data`.
     """

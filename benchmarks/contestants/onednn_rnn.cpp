@@ -1,12 +1,14 @@
 // Times oneDNN's RNN primitives for onednn.py.
 //
-//   onednn_rnn {lstm|gru|classic_gru} {inference|training} N C K T
+//   onednn_rnn {lstm|gru|classic_gru} {inference|training|serving} N C K T
 //
 // Standard input starts with raw float32 arrays: x [T, N, C], dy [T, N, K], kernel [C, G, K],
 // recurrent kernel [K, G, K] and bias ([G, K]; "gru" has one more row). Commands follow:
 //
 //   time SECONDS   repeats the case for that long, and prints a line with each duration
 //   results        writes y and, in training, the gradients of x and the weights, as raw arrays
+//
+// Serving passes each call's final state to the next, and its results are those of a second call.
 //
 // oneDNN chooses its weights' layouts. Inference reorders them once. Training does so on every
 // step, because an optimiser would have changed them, but leaves the gradients as oneDNN made them.
@@ -17,6 +19,7 @@
 #include <iostream>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -39,7 +42,7 @@ constexpr Input kBias{DNNL_ARG_BIAS, DNNL_ARG_DIFF_BIAS};
 
 struct Problem {
   std::string cell;
-  bool training;
+  bool training, serving;
   memory::dim batch, inputs, hidden, steps;
 };
 
@@ -49,7 +52,8 @@ void Clear(const memory& array) {
 
 class Benchmark {
  public:
-  explicit Benchmark(const Problem& problem) : training_(problem.training) {
+  explicit Benchmark(const Problem& problem)
+      : training_(problem.training), serving_(problem.serving) {
     ReadInputs(problem);
     if (problem.cell == "lstm") {
       PlanLstm();
@@ -65,9 +69,19 @@ class Benchmark {
     for (const memory& sum : sums_) Clear(sum);
     for (const Step& step : steps_) step.primitive.execute(stream_, step.arguments);
     stream_.wait();
+    if (!serving_) return;
+    Arguments& arguments = steps_.back().arguments;
+    std::swap(arguments.at(DNNL_ARG_SRC_ITER), arguments.at(DNNL_ARG_DST_ITER));
+    std::swap(arguments.at(DNNL_ARG_SRC_ITER_C), arguments.at(DNNL_ARG_DST_ITER_C));
   }
 
   void WriteResults() {
+    if (serving_) {
+      for (int name : {DNNL_ARG_SRC_ITER, DNNL_ARG_SRC_ITER_C})
+        Clear(steps_.back().arguments.at(name));
+      Run();
+    }
+    Run();
     Write(plain_.at(DNNL_ARG_DST_LAYER), Plain(DNNL_ARG_DST_LAYER));
     if (!training_) return;
     for (Input input : {kX, kKernel, kRecurrent, kBias}) {
@@ -95,6 +109,11 @@ class Benchmark {
     const memory zeros({{1, 1, p.batch, p.hidden}, kFloat, Tag::ldnc}, engine_);
     Clear(zeros);
     plain_[DNNL_ARG_SRC_ITER] = plain_[DNNL_ARG_SRC_ITER_C] = zeros;
+    if (serving_) {
+      for (int name : {DNNL_ARG_SRC_ITER_C, DNNL_ARG_DST_ITER, DNNL_ARG_DST_ITER_C}) {
+        Clear(plain_[name] = memory(zeros.get_desc(), engine_));
+      }
+    }
     for (int gradient : {DNNL_ARG_DIFF_SRC_ITER, DNNL_ARG_DIFF_SRC_ITER_C}) {
       plain_[gradient] = memory(zeros.get_desc(), engine_);
     }
@@ -114,7 +133,7 @@ class Benchmark {
 
   memory::desc Plain(int name) const { return plain_.at(name).get_desc(); }
 
-  // The layouts to ask for. `none` stands for what is not wanted: the final state, for example.
+  // The layouts to ask for. `none` stands for what is not wanted: the final state's gradient, say.
   struct Layouts {
     memory::desc x, state, kernel, recurrent, bias, y, none;
   };
@@ -132,6 +151,8 @@ class Benchmark {
             {}};
   }
 
+  memory::desc FinalState() const { return serving_ ? Plain(DNNL_ARG_SRC_ITER) : memory::desc(); }
+
   dnnl::prop_kind ForwardKind() const {
     return training_ ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
   }
@@ -139,7 +160,8 @@ class Benchmark {
   void PlanLstm() {
     const auto [x, state, kernel, recurrent, bias, y, none] = Request();
     const dnnl::lstm_forward::primitive_desc forward(engine_, ForwardKind(), kDirection, x, state,
-                                                     state, kernel, recurrent, bias, y, none, none);
+                                                     state, kernel, recurrent, bias, y,
+                                                     FinalState(), FinalState());
     AddForward(forward);
     if (!training_) return;
     AddBackward(dnnl::lstm_backward::primitive_desc(
@@ -153,7 +175,7 @@ class Benchmark {
   void PlanGru() {
     const auto [x, state, kernel, recurrent, bias, y, none] = Request();
     const typename Forward::primitive_desc forward(engine_, ForwardKind(), kDirection, x, state,
-                                                   kernel, recurrent, bias, y, none);
+                                                   kernel, recurrent, bias, y, FinalState());
     AddForward(forward);
     if (!training_) return;
     AddBackward(typename Backward::primitive_desc(
@@ -195,7 +217,7 @@ class Benchmark {
     return arguments;
   }
 
-  const bool training_;
+  const bool training_, serving_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   Arguments plain_;
@@ -227,16 +249,15 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (args.size() != 6) {
-    std::cerr << "usage: onednn_rnn {lstm|gru|classic_gru} {inference|training} N C K T\n";
+    std::cerr << "usage: onednn_rnn {lstm|gru|classic_gru} {inference|training|serving} N C K T\n";
     return 2;
   }
-  Benchmark benchmark({args[0], args[1] == "training", std::stol(args[2]), std::stol(args[3]),
-                       std::stol(args[4]), std::stol(args[5])});
+  Benchmark benchmark({args[0], args[1] == "training", args[1] == "serving", std::stol(args[2]),
+                       std::stol(args[3]), std::stol(args[4]), std::stol(args[5])});
   for (std::string command; std::cin >> command; std::cout.flush()) {
     if (double seconds; command == "time" && std::cin >> seconds) {
       PrintDurations(benchmark, seconds);
     } else {
-      benchmark.Run();
       benchmark.WriteResults();
     }
   }

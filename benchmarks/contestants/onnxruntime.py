@@ -4,11 +4,11 @@ The weights are constants of the model, so they are packed once, and y is alloca
 """
 
 from collections.abc import Iterator
-from functools import partial
+from itertools import cycle
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from benchmarks.cases import Arrays, Case, Data
 from benchmarks.contestants import Entry, reorder_gates, swap_major
@@ -30,19 +30,35 @@ def _constants(case: Case, weights: Arrays) -> Arrays:
     return {"W": kernel.T[None], "R": recurrent_kernel.T[None], "B": biases[None]}
 
 
+def _states(case: Case) -> list[str]:
+    """The parts of the carry that is passed on."""
+    if not case.serving:
+        return []
+    return ["h", "c"] if case.cell == "lstm" else ["h"]
+
+
 def make_model(case: Case, weights: Arrays) -> bytes:
     _, batch, inputs, hidden, steps = case.shape
     constants = _constants(case, weights)
+    states = _states(case)
+    new_states = [f"new_{name}" for name in states]
     node = helper.make_node(
-        "LSTM" if case.cell == "lstm" else "GRU", ["x", *constants], ["y"], hidden_size=hidden
+        "LSTM" if case.cell == "lstm" else "GRU",
+        ["x", *constants, *(["", *states] if states else [])],
+        ["y", *new_states],
+        hidden_size=hidden,
     )
+
+    def floats(names: list[str], *shape: int) -> list[ValueInfoProto]:
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in names]
+
     if case.cell == "gru":
         node.attribute.append(helper.make_attribute("linear_before_reset", 1))
     graph = helper.make_graph(
         [node],
         case.cell,
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [steps, batch, inputs])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [steps, 1, batch, hidden])],
+        floats(["x"], steps, batch, inputs) + floats(states, 1, batch, hidden),
+        floats(["y"], steps, 1, batch, hidden) + floats(new_states, 1, batch, hidden),
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     # The oldest format that will do: `onnx` may be newer than the runtime.
@@ -61,12 +77,26 @@ def entries(case: Case, data: Data) -> Iterator[Entry]:
     )
     _, batch, _, hidden, steps = case.shape
     y = onnxruntime.OrtValue.ortvalue_from_shape_and_type([steps, 1, batch, hidden], np.float32)
-    binding = session.io_binding()
-    binding.bind_cpu_input("x", swap_major(data.x))
-    binding.bind_ortvalue_output("y", y)
-    run = partial(session.run_with_iobinding, binding)
+    x, states = swap_major(data.x), _states(case)
+    # Two sets of buffers take turns as the carry that is read and the one that is written.
+    carries = np.zeros((2, len(states), 1, batch, hidden), np.float32)
+    bindings = [session.io_binding(), session.io_binding()]
+    for binding, old, new in zip(bindings, carries, carries[::-1], strict=True):
+        binding.bind_cpu_input("x", x)
+        binding.bind_ortvalue_output("y", y)
+        for name, before, after in zip(states, old, new, strict=True):
+            binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(before))
+            binding.bind_ortvalue_output(
+                f"new_{name}", onnxruntime.OrtValue.ortvalue_from_numpy(after)
+            )
+    turns = cycle(bindings)
+
+    def run() -> None:
+        session.run_with_iobinding(next(turns))
 
     def results() -> Arrays:
+        carries.fill(0)
+        run()
         run()
         return {"y": swap_major(y.numpy()[:, 0])}
 

@@ -6,13 +6,23 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.cases import CELLS, DEEPBENCH, GATES, MODES, SHAPES, Shape, all_cases
-from benchmarks.contestants import PEERS
+from benchmarks.cases import (
+    CELLS,
+    DEEPBENCH,
+    GATES,
+    MODES,
+    SERVING,
+    SERVING_MODE,
+    SHAPES,
+    Shape,
+    all_cases,
+)
+from benchmarks.contestants import PEERS, SERVING_PEERS
 from benchmarks.suite import race, report
 from benchmarks.timing import Budget, add_budget_arguments
 
-_SHAPE_SETS = {"default": list(SHAPES.values()), "deepbench": DEEPBENCH}
-_SHAPE_HELP = f"{', '.join(SHAPES)}; the sets {' and '.join(_SHAPE_SETS)}; or sizes as NxCxKxT"
+_SHAPE_SETS = {"default": list(SHAPES.values()), "deepbench": DEEPBENCH, "serving": SERVING}
+_SHAPE_HELP = f"{', '.join(SHAPES)}; the sets {', '.join(_SHAPE_SETS)}; or sizes as NxCxKxT"
 
 
 def _shapes(text: str) -> list[Shape]:
@@ -29,7 +39,13 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--shapes", nargs="+", type=_shapes, default=[_SHAPE_SETS["default"]], help=_SHAPE_HELP)
     add("--cells", nargs="+", choices=GATES, default=CELLS, help="default: lstm gru")
-    add("--modes", nargs="+", choices=MODES, default=MODES, help="default: both")
+    add(
+        "--modes",
+        nargs="+",
+        choices=[*MODES, SERVING_MODE],
+        default=MODES,
+        help="default: all but serving",
+    )
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all; none: jaxrnn alone")
     add_budget_arguments(parser)
     add(
@@ -46,7 +62,8 @@ def main() -> int:
     args = _parse()
     shapes = [shape for shapes in args.shapes for shape in shapes]
     cases = list(dict.fromkeys(all_cases(shapes, args.cells, args.modes)))
-    peers = [peer for peer in PEERS if peer in args.peers]
+    able = SERVING_PEERS if SERVING_MODE in args.modes else PEERS
+    peers = [peer for peer in able if peer in args.peers]
     # Before the race, so that a bad path does not waste it.
     args.output.parent.mkdir(parents=True, exist_ok=True)
 

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from statistics import geometric_mean
 
-from benchmarks.cases import LARGE, SHAPES, all_cases
-from benchmarks.contestants import PEERS
+from benchmarks.cases import LARGE, SERVING, SERVING_MODE, SHAPES, all_cases
+from benchmarks.contestants import PEERS, SERVING_PEERS
 from benchmarks.suite.race import TOLERANCE, Outcome, Race
 from benchmarks.targets import Figure, figures_table, markdown_table
 
@@ -105,8 +105,12 @@ def _agreement(race: Race) -> str:
 
 
 def _targets(race: Race) -> str:
-    """They are set for the default cases against all the peers, so other runs get no verdict."""
+    """They are set for whole sets of cases against all their peers; other runs get no verdict."""
     cases = {outcome.case for outcome in race.outcomes}
+    serving = set(all_cases(SERVING, modes=[SERVING_MODE]))
+    if cases == serving and all(map(race.versions.get, SERVING_PEERS)):
+        mean = geometric_mean(speedups(race, FASTEST).values())
+        return figures_table([Figure("Against the faster peer, geometric mean", mean, "≥", 1.15)])
     if cases != set(all_cases(SHAPES.values())) or not all(map(race.versions.get, PEERS)):
         return ""
     fastest, flax = speedups(race, FASTEST).values(), speedups(race, "flax").values()
