@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,9 +12,15 @@ import jax.numpy as jnp
 
 from jaxrnn._plain.cell import Arrays, Cell, column_sum, join, outer_sum
 from jaxrnn._plain.problem import RESET, RUN, Problem
+from jaxrnn._program.chunks import in_chunks
 
 Pass = Callable[[Problem, Arrays, tuple[str, ...]], Arrays]
 """Takes a problem, its operands and the names of the results that are wanted."""
+
+_FORWARD_ROWS = 256
+"""Enough rows, over all steps of a chunk, for a product to make good use of W."""
+_UPDATE_ROWS = 4096
+"""Enough that adding a chunk's weight gradients to the totals costs little beside making them."""
 
 
 def _where_run(control: jax.Array | None, value: Any, otherwise: Any = None) -> Any:
@@ -64,6 +71,19 @@ def _initial_state(cell: Cell, arrays: Arrays, sequence: jax.Array) -> Arrays:
     }
 
 
+def _chunk_steps(x: jax.Array, chunk_rows: int, must_divide: bool = False) -> int | None:
+    """How many steps to take at once, or None for all. It bounds xW, and copies of the tape."""
+    length, rows = x.shape[0], math.prod(x.shape[1:-1])
+    if any(map(jax.export.is_symbolic_dim, (length, rows))) or rows == 0:
+        return None
+    most = -(-chunk_rows // rows)
+    if length <= most:
+        return None
+    # Steps that are left over need a loop of their own, and a copy to join the results.
+    sizes = range(most, 0 if must_divide else most // 4, -1)
+    return next((size for size in sizes if length % size == 0), most)
+
+
 def _to_tape(cell: Cell, record: Arrays) -> jax.Array:
     return join(*(record[name] for name in cell.field_sizes))
 
@@ -112,16 +132,30 @@ def forward(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Array
     """FWD: from x, the state and the weights to y, the final state and, if wanted, the tape."""
     cell, control = problem.cell, arrays.get("control")
     arrays = cell.read_weights(arrays)
-    a = _where_run(control, arrays["x"]) @ arrays["kernel"]
-    if "bias" in arrays:
-        a += jnp.broadcast_to(arrays["bias"], a.shape)
 
     def step(state: Arrays, a: jax.Array) -> tuple[Arrays, Arrays]:
         state, record = cell.forward(arrays, a, state)
-        tape = {"tape": _to_tape(cell, record)} if "tape" in results else {}
-        return state, {"y": state["h"], **tape}
+        outputs = {"y": state["h"]} if "y" in results else {}
+        if "tape" in results:
+            outputs["tape"] = _to_tape(cell, record)
+        return state, outputs
 
-    state, outputs = _walk(step, _initial_state(cell, arrays, a), a, control, problem.reverse)
+    def chunk(state: Arrays, inputs: Any, _: int) -> tuple[Arrays, Arrays]:
+        x, control = inputs
+        a = _where_run(control, x) @ arrays["kernel"]
+        if "bias" in arrays:
+            a += jnp.broadcast_to(arrays["bias"], a.shape)
+        return _walk(step, state, a, control, problem.reverse)
+
+    x = arrays["x"]
+    state, length = _initial_state(cell, arrays, x), x.shape[0]
+    size = _chunk_steps(x, _FORWARD_ROWS, must_divide="tape" in results)
+    if size is None:
+        state, outputs = chunk(state, (x, control), length)
+    else:
+        state, outputs = in_chunks(
+            chunk, chunk, state, (x, control), length, size, reverse=problem.reverse
+        )
     return state | outputs
 
 
@@ -145,10 +179,23 @@ def backward(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arra
 @_as_pass
 def update(problem: Problem, arrays: Arrays, results: tuple[str, ...]) -> Arrays:
     """UPD: from x and the tape after BWD to the weights' gradients."""
-    tape = _from_tape(problem.cell, arrays["tape"])
-    x = _where_run(arrays.get("control"), arrays["x"])
-    return {
-        "kernel": outer_sum(x, tape["gates"]),
-        "bias": column_sum(tape["gates"]),
-        **problem.cell.update(tape),
-    }
+    cell = problem.cell
+
+    def sums(x: jax.Array, records: jax.Array, control: jax.Array | None) -> Arrays:
+        tape = _from_tape(cell, records)
+        return {
+            "kernel": outer_sum(_where_run(control, x), tape["gates"]),
+            "bias": column_sum(tape["gates"]),
+            **cell.update(tape),
+        }
+
+    def chunk(totals: Arrays, inputs: Any, _: int) -> tuple[Arrays, None]:
+        terms = sums(*inputs)
+        return {name: total + terms[name] for name, total in totals.items()}, None
+
+    x = arrays["x"]
+    inputs, size = (x, arrays["tape"], arrays.get("control")), _chunk_steps(x, _UPDATE_ROWS)
+    if size is None:
+        return sums(*inputs)
+    zeros = {name: jnp.zeros_like(x, shape=cell.weight_shapes[name]) for name in results}
+    return in_chunks(chunk, chunk, zeros, inputs, x.shape[0], size, reverse=False)[0]
