@@ -63,6 +63,7 @@ bench: $(VENV)/.built $(VENV)/.group-bench
 	  || echo "oneDNN could not be installed with micromamba, and will be reported as missing."
 	$(BIN)/python -m benchmarks.suite
 	$(BIN)/python -m benchmarks.suite --shapes serving --modes serving --output build/bench/serving
+	$(BIN)/python -m benchmarks.scans
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.precision
 

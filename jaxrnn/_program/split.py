@@ -18,7 +18,9 @@ from jaxrnn._program.loop import Loop
 from jaxrnn._program.reasons import NoGain, Unfusable
 
 _FEW_ROWS = 8
-"""With fewer, a product is limited by reading its weights, and is better done for all steps."""
+_MANY_WEIGHTS = 8 << 20
+"""With few rows, a product is limited by reading its weights. Once it would read this many over all
+the steps, it pays to have XLA do it for all of them together."""
 
 
 class Parts(NamedTuple):
@@ -39,13 +41,12 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
     for op in loop.ops:
         if not axes.is_supported(op) or _width(op) > lane.itemsize:
             cutter.remove(op, "is not supported")
-        elif (how := indexing.of(op)) and cutter.can_leave(op):
-            # The engine would go through the whole table, which only pays if it has just made it.
-            if how.update or op.inputs[0] not in cutter.dependent:
-                cutter.remove(op, "")
+        elif (how := indexing.of(op)) and (how.update or op.inputs[0] not in cutter.dependent):
+            # The engine may go through the whole table, which only pays if it has just made it.
+            cutter.offer(op)
     for op in _noise(loop):
-        if cutter.can_leave(op) and cutter.dependent.isdisjoint(op.outputs):
-            cutter.remove(op, "")
+        if cutter.dependent.isdisjoint(op.outputs):
+            cutter.offer(op)
     while True:
         before, core, after = cutter.parts()
         if not core.carries and not core.ys:
@@ -56,7 +57,9 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
         found = axes.find(core, state, movable, keep_first=keep_first)
         leaving = found.in_the_way
         if not leaving and found.count(found.rows) < _FEW_ROWS:
-            leaving = [op for op in found.weights if op in movable and cutter.is_free(op)]
+            free = [op for op in found.weights if op in movable and cutter.is_free(op)]
+            weights = sum(op.inputs[found.weights[op]].size for op in free)
+            leaving = free if weights * graph.likely(loop.length) >= _MANY_WEIGHTS else []
         if not leaving:
             return Parts(before, core, after, found, lane)
         for op in leaving:
@@ -65,7 +68,8 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
 
 def _noise(loop: Loop) -> Iterator[Op]:
     """What turns random bits into numbers. Only XLA's arithmetic gives `jax.random`'s own."""
-    varying, noise = loop.varying(), set()
+    varying = loop.varying()
+    noise: set[Value] = set()
     for op in loop.ops:
         if op.name == "random_bits" or noise.issuperset(varying.intersection(op.inputs)):
             noise.update(op.outputs)
@@ -106,9 +110,13 @@ class _Cutter:
     def remove(self, op: Op, problem: str) -> None:
         if not self.can_leave(op):
             raise Unfusable.at(op, problem)
-        if self.dependent.isdisjoint(op.outputs):
+        self.offer(op)
+
+    def offer(self, op: Op) -> None:
+        """Takes it out of the engine's part, if it can leave."""
+        if self.can_leave(op) and self.dependent.isdisjoint(op.outputs):
             self.early |= self.loop.ancestors(op.outputs)
-        else:
+        elif self.can_leave(op):
             self.late |= self.loop.descendants(op.outputs)
 
     def parts(self) -> tuple[Loop, Loop, Loop]:
