@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._layers import noise, options
+from jaxrnn._layers import noise, options, placement
+from jaxrnn._layers.checkpoints import run_checkpointed
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.time_loop import run_steps
 from jaxrnn._layers.visit import Rows
@@ -59,6 +60,16 @@ class BuiltinLayer(CellLayer):
             zeros | {name: part.astype(wide) for name, part in given.items()}
             for given in (state, restart)
         )
+
+        def run_chunk(x: jax.Array, state: Arrays, steps: Steps) -> Arrays:
+            # With wide weights, their gradients are summed over the chunks in the wide type too.
+            outputs = self._run_cell(x, w, state, steps)
+            return {k: v.astype(dtype) if k == "y" else v for k, v in outputs.items()}
+
+        # On a mesh, it is `run_steps` that gives a loop's carry the sharding that it must keep.
+        if changed.keys() == {"checkpoint_every"} and not placement.is_on_mesh((x, w, state)):
+            return run_checkpointed(run_chunk, x, state, steps)
+
         of_rows, of_steps = self._noise(key, steps, steps.length_of(x), wide)
 
         def step(state: Arrays, x: jax.Array, of_row: Arrays, of_step: Any) -> tuple[Arrays, Any]:

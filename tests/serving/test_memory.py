@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 import pytest
+import reference
 from flax import linen as nn
-from support import CELL_KINDS, assert_close, assert_equal, random_inputs, random_layer
+from support import CELL_KINDS, TOLERANCES, assert_close, assert_equal, random_inputs, random_layer
 
 import jaxrnn
 import jaxrnn.linen
@@ -54,6 +55,38 @@ def test_without_y_the_carry_and_its_gradients_are_the_same(cell, steps):
     assert_equal(last(layer, x, carry), final)
     found = jax.vjp(last, layer, x, carry)[1](d_carry)
     assert_equal(found, pullback((d_carry, np.zeros_like(dy))))
+
+
+@pytest.mark.parametrize(
+    ("cell", "dtype", "steps", "options"),
+    [
+        ("lstm_peephole_projection", "float32", 7, {"reverse": True, "time_major": True}),
+        ("gru", "bfloat16", 6, {}),
+        ("classic_gru", "float32", 2, {}),
+    ],
+)
+def test_checkpoint_every_stays_on_the_precompiled_stages(cell, dtype, steps, options):
+    layer = random_layer(cell, dtype=dtype)
+    x, carry, cotangents = random_inputs(layer, (2, 4), steps, time_major=bool(options))
+    options = options | {"mask": x[..., 0] > -0.7, "resets": x[..., 1] > 1}
+
+    def train(layer, x, carry):
+        values, pullback = jax.vjp(
+            lambda layer, *rest: layer(*rest, checkpoint_every=3, **options), layer, x, carry
+        )
+        return {"values": values, "gradients": pullback(cotangents)}
+
+    text = jax.jit(train).lower(layer, x, carry).as_text()
+    assert "jaxrnn_bwd" in text and "jaxrnn_scan" not in text
+    expected = reference.values_and_gradients(layer, x, carry, cotangents, **options)
+    assert_close(jax.jit(train)(layer, x, carry), expected, TOLERANCES[dtype])
+
+
+def test_checkpoint_every_under_vmap_and_without_steps():
+    layer = random_layer("lstm")
+    x, _, _ = random_inputs(layer, (3, 2), 7)
+    assert_equal(jax.vmap(lambda x: layer(x, checkpoint_every=3))(x), layer(x))
+    assert_equal(layer(x[..., :0, :], checkpoint_every=3), layer(x[..., :0, :]))
 
 
 def test_checkpoint_every_trains_a_long_sequence_in_little_memory():

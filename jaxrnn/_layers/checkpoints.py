@@ -1,0 +1,32 @@
+"""`checkpoint_every` on the precompiled stages: one call for each chunk of steps."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrnn._layers.steps import Steps
+from jaxrnn._plain.cell import Arrays
+from jaxrnn._scan.checkpoints import checkpointed_scan
+
+
+def run_checkpointed(
+    run: Callable[[jax.Array, Arrays, Steps], Arrays], x: jax.Array, state: Arrays, steps: Steps
+) -> Arrays:
+    """y and the final state by name, from `run(x, state, steps)`. `state` has all its parts."""
+    assert steps.checkpoint_every is not None
+    time_axis = 0 if steps.time_major else len(steps.batch_shape)
+
+    def chunk(state: Arrays, inputs: Any, _: Any) -> tuple[Arrays, Arrays]:
+        x, control = inputs
+        outputs = run(x, state, dataclasses.replace(steps, control=control, time_major=True))
+        return {name: outputs.pop(name) for name in state}, outputs
+
+    state = {k: jnp.broadcast_to(v, steps.batch_shape + v.shape[-1:]) for k, v in state.items()}
+    inputs = jnp.moveaxis(x, time_axis, 0), steps.control
+    state, sequences = checkpointed_scan(
+        chunk, chunk, state, inputs, None, steps.reverse, steps.checkpoint_every
+    )
+    return state | {name: jnp.moveaxis(y, 0, time_axis) for name, y in sequences.items()}
