@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrnn._plain.cell import Arrays, Cell, column_sum, join, outer_sum
+from jaxrnn._plain.chunks import in_chunks
 from jaxrnn._plain.problem import RESET, RUN, Problem
-from jaxrnn._program.chunks import in_chunks
 
 Pass = Callable[[Problem, Arrays, tuple[str, ...]], Arrays]
 """Takes a problem, its operands and the names of the results that are wanted."""

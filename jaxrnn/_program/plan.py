@@ -15,7 +15,8 @@ Any of them may raise `Unfusable`.
 import dataclasses
 from typing import Any
 
-from jaxrnn._program import call, chunks, costs, counters, graph, inline, sums
+from jaxrnn._plain import chunks
+from jaxrnn._program import call, costs, counters, graph, inline, sums
 from jaxrnn._program.assemble import assemble
 from jaxrnn._program.loop import Data, Loop, ScanParams
 from jaxrnn._program.reasons import NoGain
