@@ -207,6 +207,9 @@ def find(loop: Loop, state: Sequence[Value], movable: set[Op], *, keep_first: bo
             break
         labeller.join(twins[:1], twins[1:])
 
+    batch = _without_inner_axes(axes, loop, batch, set(dict(mixes)))
+    features |= {label for label in largest if label not in batch and axes.sizes[label] != 1}
+
     def has_fixed_last() -> bool:
         return bool(batch) and not jax.export.is_symbolic_dim(axes.sizes[batch[-1]])
 
@@ -243,6 +246,25 @@ def _features(axes: Axes, loop: Loop, mixed: set[Label]) -> set[Label]:
         if free and features.isdisjoint(free):
             features.add(free[-1])
     return features
+
+
+def _without_inner_axes(
+    axes: Axes, loop: Loop, batch: list[Label], mixed: set[Label]
+) -> list[Label]:
+    """Leaves out an axis such as one of a matrix state, which nothing happens to mix.
+
+    As rows it would not fill a product, and each would repeat the inputs and the products that
+    lack it.
+    """
+    in_products = {a for op in axes.weights for labels in axes.of_inputs[op] for a in labels}
+    inputs = [set(axes.of_value[x]) for x in loop.xs]
+    kept: list[Label] = []
+    for label in batch:
+        repeats = kept and any(own.issuperset(kept) and label not in own for own in inputs)
+        is_inner = repeats or (in_products and label in mixed)
+        if label in in_products or not is_inner or jax.export.is_symbolic_dim(axes.sizes[label]):
+            kept.append(label)
+    return kept
 
 
 def _twins(axes: Axes, loop: Loop, batch: list[Label], others: set[Label]) -> list[Label]:

@@ -240,9 +240,12 @@ class _Translator:
             missing = [i for i in range(batch + m + n + k) if i not in places]
             spread.append(np.expand_dims(view.transpose(own), missing))
             orders.append([*missing, *(places[i] for i in np.argsort(own))])
-        # With a sum, follow the larger operand through memory; without one, the result.
+        # With a sum, follow the larger operand through memory. Without one, follow the result,
+        # which `einsum` often transposes at once.
         has_sum = any(spread[0].shape[i] > 1 for i in summed)
-        order = orders[a.size < b.size] if has_sum else list(range(batch + m + n + k))
+        readers = (it for it in self.loop.ops if it.name == "transpose" and op.output in it.inputs)
+        final = next((it.params["permutation"] for it in readers), range(batch + m + n))
+        order = orders[a.size < b.size] if has_sum else [*final, *summed]
         a, b = (view.transpose(order) for view in spread)
         total = self.maths.sum_of_products(op.output.dtype, a, b, [order.index(i) for i in summed])
         return total.transpose(np.argsort([i for i in order if i not in summed]))

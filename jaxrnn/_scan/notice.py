@@ -32,8 +32,9 @@ class FallbackWarning(UserWarning):
 class Notice:
     message: str
     location: str
-    vmap_may_help: bool = False
-    """Whether it is about a scan that is only too small. Then `vmap` withdraws it."""
+    is_provisional: bool = False
+    """Whether it is about a scan that is only too small. `vmap` or `grad` withdraws it, as
+    the scans that they derive are judged anew."""
     is_given: bool = dataclasses.field(default=False, repr=False)
 
     def give(self, *, insists: bool = False) -> None:
@@ -46,7 +47,7 @@ class Notice:
             warnings.warn_explicit(self.message, FallbackWarning, *where, registry=_SHOWN)
 
     def attach(self, arrays: Any) -> list[Any]:
-        # Tracers go first, so that `vmap` is heard before a plain array gives the warning.
+        # Tracers go first, so that a transformation is heard before a plain array gives the warning.
         arrays = list(arrays)
         for i in sorted(
             range(len(arrays)), key=lambda i: not isinstance(arrays[i], jax.core.Tracer)
@@ -76,8 +77,13 @@ def _lower_for_cpu(ctx: mlir.LoweringRuleContext, x: Any, *, notice: Notice) -> 
     return [x]
 
 
+def _jvp(primals: Any, tangents: Any, *, notice: Notice) -> tuple[Any, Any]:
+    notice.is_given |= notice.is_provisional
+    return _notice_p.bind(primals[0], notice=notice), tangents[0]
+
+
 def _batch(_: Any, arrays: Any, axes: Any, *, notice: Notice) -> tuple[Any, Any]:
-    notice.is_given |= notice.vmap_may_help
+    notice.is_given |= notice.is_provisional
     return _notice_p.bind(arrays[0], notice=notice), axes[0]
 
 
@@ -86,6 +92,6 @@ _notice_p.def_impl(_evaluate)
 _notice_p.def_abstract_eval(lambda x, notice: x)
 mlir.register_lowering(_notice_p, lambda ctx, x, notice: [x])
 mlir.register_lowering(_notice_p, _lower_for_cpu, platform="cpu")
-ad.defjvp(_notice_p, lambda tangent, x, notice: tangent)
+ad.primitive_jvps[_notice_p] = _jvp
 ad.primitive_transposes[_notice_p] = lambda cotangent, x, notice: [cotangent]
 batching.fancy_primitive_batchers[_notice_p] = _batch

@@ -236,3 +236,23 @@ def test_our_own_layers_become_part_of_the_program(kind):
     assert "jaxrnn_fwd" not in jax.jit(with_gradient(insist(run))).lower(model).as_text()
     check(run, model)
     assert_fused(insist(with_gradient(run)), model)
+
+
+def test_axis_of_a_matrix_state_is_not_taken_for_rows():
+    def run(keys, values):
+        def step(memory, now):
+            memory = 0.9 * memory + now[1][:, :, None] * now[0][:, None]
+            return memory, jnp.einsum("nij,nj->ni", memory, now[0])
+
+        return lax.scan(step, jnp.zeros((N, 64, 64)), (keys, values))[1]
+
+    arrays = normal(0, (100, N, 64), (100, N, 64))
+    compiled = jax.jit(insist(run)).lower(*arrays).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * arrays[0].nbytes
+    assert_close(compiled(*arrays), run(*arrays))
+
+
+def test_mlstm_is_fused_by_default_in_inference():
+    loop = loops.LOOPS["mLSTM"]
+    args = random_weights(loop.weights(32, 64)), jnp.ones((100, 8, 32)), None
+    assert jaxrnn.explain(loop.forward, *args)[0].fused
