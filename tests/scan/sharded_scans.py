@@ -53,7 +53,13 @@ def test_sharded_seeds(kind, order):
 @pytest.mark.parametrize("order", ORDERS)
 def test_inside_shard_map(order):
     mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
-    mapped = jax.shard_map(gated, mesh=mesh, in_specs=(SPECS,), out_specs=tuple(SPECS[3:]))
+
+    def local(arrays):
+        if order == "fuse outside":  # As the manual asks.
+            arrays = [*jax.lax.pcast(arrays[:3], "data", to="varying"), *arrays[3:]]
+        return gated(arrays)
+
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=(SPECS,), out_specs=tuple(SPECS[3:]))
     check(order, mapped, gated, problem(rows=12), mesh, SPECS)
 
 
