@@ -47,7 +47,7 @@ class Notice:
             warnings.warn_explicit(self.message, FallbackWarning, *where, registry=_SHOWN)
 
     def attach(self, arrays: Any) -> list[Any]:
-        # Tracers go first, so that a transformation is heard before a plain array gives the warning.
+        # Tracers go first, so that a transformation is heard before a plain array warns.
         arrays = list(arrays)
         for i in sorted(
             range(len(arrays)), key=lambda i: not isinstance(arrays[i], jax.core.Tracer)
