@@ -36,7 +36,7 @@ void run_groups(const Loop& loop, const Resources& resources) {
   });
 }
 
-// What a gradient needs is many results, each often less than a huge page, that XLA lays end to end.
+// A gradient needs many results, each often less than a huge page, which XLA lays end to end.
 void advise_results(const Loop& loop) {
   const auto start = [](const Tensor& it) { return reinterpret_cast<Index>(it.data.address); };
   std::vector<Tensor> results = loop.results;
