@@ -34,10 +34,10 @@ test: $(VENV)/.built $(VENV)/.group-test
 	$(PYTEST) --quick-compile -m 'not soak'
 
 soak: $(VENV)/.built $(VENV)/.group-test
-	$(PYTEST) -m soak
+	$(PYTEST) --quick-compile -m soak
 
 test-peers: $(VENV)/.built $(VENV)/.group-peers
-	$(BIN)/pytest -q tests/peers
+	$(PYTEST) tests/peers
 
 docs: $(VENV)/.group-docs
 	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict

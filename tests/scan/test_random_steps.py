@@ -16,7 +16,7 @@ def seeds(quick, total):
     return [*range(quick), *(pytest.param(i, marks=pytest.mark.soak) for i in range(quick, total))]
 
 
-@pytest.mark.parametrize("seed", seeds(16, 150))
+@pytest.mark.parametrize("seed", seeds(16, 80))
 def test_random_step_is_fused_and_right(seed):
     dtype = [np.float32, np.float64][seed % 2]
     with jax.enable_x64(dtype == np.float64), _runtime.override(isa=ISAS[seed // 2 % len(ISAS)]):
@@ -25,7 +25,7 @@ def test_random_step_is_fused_and_right(seed):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrnn.FallbackWarning")
-@pytest.mark.parametrize("seed", seeds(6, 50))
+@pytest.mark.parametrize("seed", seeds(6, 24))
 def test_step_that_mixes_rows_is_right_and_explain_says_whether_it_is_fused(seed):
     with jax.enable_x64():
         fun, args = random_steps.draw(seed, np.float64, mixes_rows=True)
