@@ -9,10 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "program/program.h"
-#include "runtime/machine.h"
+#include "engine/settings.h"
+#include "program/bytecode.h"
 #include "runtime/paths.h"
-#include "runtime/settings.h"
 #include "xla/handlers.h"
 
 namespace jaxrnn {
@@ -71,10 +70,12 @@ NB_MODULE(_native, module) {
       .def_rw("row_block", &Settings::row_block)
       .def_rw("column_block", &Settings::column_block)
       .def_rw("depth_block", &Settings::depth_block)
-      .def_rw("chunk_rows", &Settings::chunk_rows);
+      .def_rw("chunk_rows", &Settings::chunk_rows)
+      .def_rw("record_plans", &Settings::record_plans);
   module.def("current_settings", current_settings);
   module.def("set_settings", set_settings);
   module.def("take_paths", take_paths);
+  module.def("take_plans", take_plans);
   module.def("available_isas", available_isas);
   module.def("handlers", handlers);
   module.def("operations", operations);

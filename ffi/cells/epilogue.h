@@ -16,7 +16,7 @@ struct Unit {
   static constexpr int kLanes = Vec<T>::kLanes;
 
   const CellContext<T>& context;
-  const Visit<T>& visit;
+  const RowStep<T>& step;
   const T* inputs;
   const T* products;
   Index gate_stride;
@@ -32,24 +32,24 @@ struct Unit {
   }
   JAXRNN_INLINE Value vector(int i) const { return load(context.vectors + in_slot(i)); }
 
-  JAXRNN_INLINE Value state(int slot) const { return load(visit.before + in_slot(slot)); }
-  JAXRNN_INLINE Value kept(int slot) const { return load(visit.after + in_slot(slot)); }
-  JAXRNN_INLINE void set(int slot, Value value) const { store(value, visit.after + in_slot(slot)); }
+  JAXRNN_INLINE Value state(int slot) const { return load(step.before + in_slot(slot)); }
+  JAXRNN_INLINE Value kept(int slot) const { return load(step.after + in_slot(slot)); }
+  JAXRNN_INLINE void set(int slot, Value value) const { store(value, step.after + in_slot(slot)); }
 
   JAXRNN_INLINE Value saved(int field) const { return load(in_record(field), count); }
   JAXRNN_INLINE void save(int field, Value value) const {
-    if (visit.record) store(value, in_record(field), count);
+    if (step.record) store(value, in_record(field), count);
   }
 
   JAXRNN_INLINE Value dy() const {
     return with_storage<T>(context.y_dtype, [&]<class Storage>(Storage) JAXRNN_INLINE_LAMBDA {
-      return load<Storage>(static_cast<typename Storage::Element*>(visit.y) + index, count);
+      return load<Storage>(static_cast<typename Storage::Element*>(step.y) + index, count);
     });
   }
   JAXRNN_INLINE void emit(Value h) const {
     if constexpr (Cell::kSpec.states > 0) set(kH, h);
     with_storage<T>(context.y_dtype, [&]<class Storage>(Storage) JAXRNN_INLINE_LAMBDA {
-      store<Storage>(h, static_cast<typename Storage::Element*>(visit.y) + index, count);
+      store<Storage>(h, static_cast<typename Storage::Element*>(step.y) + index, count);
     });
   }
 
@@ -68,24 +68,24 @@ struct Unit {
 
   JAXRNN_INLINE Index in_slot(int slot) const { return slot * context.slot_stride + index; }
   JAXRNN_INLINE T* in_record(int field) const {
-    return visit.record + index +
+    return step.record + index +
            Cell::kSpec.field_offset(field, context.hidden_size, context.output_size);
   }
 };
 
 template <class T, class Cell, int kStage, bool kForward>
-void epilogue(const CellContext<T>& shared_context, const Tile<T>& tile) {
+void epilogue(const CellContext<T>& shared_context, const CellTile<T>& tile) {
   // Local copies, which the compiler knows that no store changes.
   const CellContext<T> context = shared_context;
   const Range units = tile.units;
   const Index gate_stride = tile.gate_stride;
   for (Index row = 0; row < tile.rows; ++row) {
-    const Visit<T> visit = tile.visits[row];
+    const RowStep<T> step = tile.steps[row];
     const T* inputs = tile.inputs + row * tile.input_stride;
     const T* products = tile.products ? tile.products[row] : nullptr;
     const auto run = [&]<int kVectors>(Index i, int count) JAXRNN_INLINE_LAMBDA {
       Unit<T, Cell, Cell::kSpec.stage[kStage].first_gate, kVectors> unit{
-          context, visit, inputs, products, gate_stride, i, units.first + i, count};
+          context, step, inputs, products, gate_stride, i, units.first + i, count};
       if constexpr (kForward) {
         Cell::forward(Stage<kStage>(), unit);
       } else {

@@ -26,7 +26,7 @@
 
 #pragma once
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 
@@ -42,7 +42,6 @@ struct Activation {
   double negative_slope = 0;
 };
 
-inline constexpr int kMaxGates = 4;
 inline constexpr int kMaxStages = 2;
 
 struct StageSpec {

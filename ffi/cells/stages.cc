@@ -4,7 +4,6 @@
 
 #include "cells/all.h"
 #include "cells/epilogue.h"
-#include "kernels/tables.h"
 
 namespace jaxrnn::JAXRNN_ISA {
 namespace {

@@ -11,7 +11,7 @@ string(REGEX MATCH "^[0-9]+" cuda_major ${CMAKE_CUDA_COMPILER_VERSION})
 include(${CMAKE_CURRENT_LIST_DIR}/cublas.cmake)
 
 # What the extension shares with the tests' host device.
-add_library(jaxrnn_calls STATIC ${JAXRNN_ROOT}/core/call.cc ${JAXRNN_ROOT}/xla/decode.cc)
+add_library(jaxrnn_calls STATIC ${JAXRNN_ROOT}/passes/call.cc ${JAXRNN_ROOT}/xla/decode.cc)
 target_include_directories(jaxrnn_calls PUBLIC ${JAXRNN_ROOT})
 target_include_directories(jaxrnn_calls SYSTEM PUBLIC
                            ${jaxlib_dir}/include ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/call.h"
+#include "passes/call.h"
 
 namespace jaxrnn::cuda {
 

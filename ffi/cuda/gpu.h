@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/call.h"
+#include "passes/call.h"
 
 namespace jaxrnn::cuda {
 

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "core/quantized.h"
+#include "base/quantized.h"
 #include "cuda/scalar.h"
 
 namespace jaxrnn::cuda {

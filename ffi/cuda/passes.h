@@ -23,7 +23,9 @@ void run_job(Pass pass, const Job<T, Device>& job, CellList<Cells...>) {
 // Runs `pass` on every group, and writes every element of every result.
 template <class Device>
 void run_pass(Pass pass, const Groups& groups, Device& device) {
-  if (groups.first.panel_width) throw std::invalid_argument("packed weights are only for the CPU");
+  if (groups.first.panel_width || groups.first.split_gates) {
+    throw std::invalid_argument("packed weights and split gates are only for the CPU");
+  }
   if (groups.count == 0) return;
   if (groups.first.dtype == DType::kF64) {
     run_job(pass, Job<double, Device>(pass, groups, device), AllCells());

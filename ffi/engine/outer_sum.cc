@@ -1,9 +1,10 @@
 #include "engine/outer_sum.h"
 
 #include <algorithm>
+#include <bit>
+#include <string>
 
 #include "runtime/paths.h"
-#include "runtime/scratch.h"
 
 namespace jaxrnn {
 namespace {
@@ -15,27 +16,44 @@ constexpr Index kMaxBlockColumns = 1024;
 constexpr Index kMinBlockSide = 48;
 
 // A small result over many steps has too few blocks. Then the steps are shared out too, in
-// *segments* whose sums are added at the end. Their number depends on the shape alone.
+// segments. Their number depends on the shape alone.
 constexpr Index kMinSegmentSteps = 512;
 constexpr Index kMaxSegments = 64;
 constexpr Index kMaxPartialSums = 1 << 19;
 
+// Calls body(part, its own rows, where they begin in `rows`) for the parts that `rows` touch.
+template <class Body>
+void for_each_part(const OuterSum& sum, Range rows, const Body& body) {
+  Index start = 0;
+  for (const OuterSum::Part& part : sum.parts) {
+    const Range both = rows.overlap({start, part.rows});
+    if (both.count > 0) body(part, Range{both.first - start, both.count}, both.first - rows.first);
+    start += part.rows;
+  }
+}
+
 template <class T>
-class Summer {
+void store(const OuterSum& sum, const Kernels<T>& kernels, Range rows, Range columns, const T* c,
+           Index stride) {
+  for_each_part(sum, rows, [&](const OuterSum::Part& part, Range own, Index row) {
+    kernels.store(c + row * stride, stride, own.count, columns.count,
+                  part.result.from(own.first, columns.first));
+  });
+}
+
+// Cuts the result into blocks, and computes each.
+template <class T>
+class Blocks {
  public:
-  Summer(const OuterSum& sum, const Settings& settings, int threads)
+  Blocks(const OuterSum& sum, Index segments, const Settings& settings, int threads)
       : sum_(sum),
         settings_(settings),
         kernels_(settings.kernels<T>()),
         all_rows_{0, sum.rows()},
-        all_columns_{0, sum.columns} {
-    const Index affordable = kMaxPartialSums / (all_rows_.count * sum.columns);
-    const Index most = std::min({sum.steps / kMinSegmentSteps, affordable, kMaxSegments});
-    while (!sum.continues && 2 * segments_ <= most) segments_ *= 2;
-
+        all_columns_{0, sum.columns},
+        segments_(segments) {
     row_parts_ = ceil_div(all_rows_.count, kMaxBlockRows);
     column_parts_ = ceil_div(sum.columns, kMaxBlockColumns);
-    note_path(Path::kSegments, segments_ > 1);
     note_path(Path::kResultBlocks, row_parts_ > 1 && column_parts_ > 1);
 
     // Cut the longer side again until less than a tenth of the threads' time is idle.
@@ -47,70 +65,48 @@ class Summer {
     }
   }
 
-  void run(Team& team) const {
-    Scratch scratch;
-    const Index stride = padded_stride<T>(sum_.columns), size = all_rows_.count * stride;
-    T* partial = segments_ > 1 ? scratch.take<T>(segments_ * size) : nullptr;
-
+  // Calls body(segment, rows, columns) for each block of each segment, in parallel.
+  template <class Body>
+  void for_each(Team& team, const Body& body) const {
     team.for_each(items(), [&](Index item) {
-      const Index segment = item / (row_parts_ * column_parts_);
       const Range rows = all_rows_.part(item / column_parts_ % row_parts_, row_parts_);
       const Range columns = all_columns_.part(item % column_parts_, column_parts_, kLineUnits<T>);
-      if (rows.count == 0 || columns.count == 0) return;
-      const Range steps = Range{0, sum_.steps}.part(segment, segments_);
-      Scratch own;
-      if (sum_.continues) {
-        const Matrix c = sum_.parts[0].result.from(rows.first, columns.first);
-        return multiply(rows, columns, steps, c.data.as<T>(), c.stride, false, own);
+      if (rows.count > 0 && columns.count > 0) {
+        body(item / (row_parts_ * column_parts_), rows, columns);
       }
-      if (partial) {
-        T* c = partial + segment * size + rows.first * stride + columns.first;
-        return multiply(rows, columns, steps, c, stride, false, own);
-      }
-      const Index c_stride = padded_stride<T>(columns.count);
-      T* c = own.take<T>(rows.count * c_stride);
-      const bool direct =
-          sum_.parts[0].result.data.dtype == kDTypeOf<T> && columns.count % kernels_.lanes == 0;
-      multiply(rows, columns, steps, c, c_stride, direct, own);
-      if (!direct) store(rows, columns, c, c_stride);
     });
-    if (!partial) return;
+  }
 
-    team.for_each(team.size(), [&](Index part) {
-      const Range rows = all_rows_.part(part, team.size());
-      T* total = partial + rows.first * stride;
-      for (Index segment = 1; segment < segments_; ++segment) {
-        const T* more = total + segment * size;
-        for (Index i = 0; i < rows.count * stride; ++i) total[i] += more[i];
-      }
-      store(rows, all_columns_, total, stride);
-    });
+  // Sums a block over `steps` into its place in `partial`, or adds it to what is there.
+  void sum_into(Matrix partial, Range rows, Range columns, Range steps, bool adds) const {
+    Scratch scratch;
+    T* c = partial.from(rows.first, columns.first).data.as<T>();
+    multiply(rows, columns, steps, c, partial.stride, adds, false, scratch);
+  }
+
+  // Sums a block over all steps, into the results.
+  void sum_all(Range rows, Range columns) const {
+    Scratch scratch;
+    const Index stride = padded_stride<T>(columns.count);
+    T* c = scratch.take<T>(rows.count * stride);
+    const bool direct =
+        sum_.parts[0].result.data.dtype == kDTypeOf<T> && columns.count % kernels_.lanes == 0;
+    multiply(rows, columns, {0, sum_.steps}, c, stride, false, direct, scratch);
+    if (!direct) store(sum_, kernels_, rows, columns, c, stride);
+  }
+
+  std::string describe(int threads) const {
+    using std::to_string;
+    return "UPD: threads " + to_string(threads) + ", segments " + to_string(segments_) + "; " +
+           to_string(all_rows_.count) + " x " + to_string(all_columns_.count) + ", blocks " +
+           to_string(row_parts_) + " x " + to_string(column_parts_);
   }
 
  private:
   Index items() const { return segments_ * row_parts_ * column_parts_; }
 
-  // Calls body(part, its own rows, where they begin in `rows`) for the parts that `rows` touch.
-  template <class Body>
-  void for_each_part(Range rows, const Body& body) const {
-    Index start = 0;
-    for (const OuterSum::Part& part : sum_.parts) {
-      const Range both = rows.overlap({start, part.rows});
-      if (both.count > 0)
-        body(part, Range{both.first - start, both.count}, both.first - rows.first);
-      start += part.rows;
-    }
-  }
-
-  void store(Range rows, Range columns, const T* c, Index stride) const {
-    for_each_part(rows, [&](const OuterSum::Part& part, Range own, Index row) {
-      kernels_.store(c + row * stride, stride, own.count, columns.count,
-                     part.result.from(own.first, columns.first));
-    });
-  }
-
   void multiply_into_results(const Product<T>& whole, Range rows, Index column) const {
-    for_each_part(rows, [&](const OuterSum::Part& part, Range own, Index row) {
+    for_each_part(sum_, rows, [&](const OuterSum::Part& part, Range own, Index row) {
       Product<T> product = whole;
       product.a += row;
       product.rows = own.count;
@@ -122,8 +118,8 @@ class Summer {
   }
 
   // The sums go to c. If `direct`, those of the last block go straight to the results.
-  void multiply(Range rows, Range columns, Range steps, T* c, Index c_stride, bool direct,
-                Scratch& scratch) const {
+  void multiply(Range rows, Range columns, Range steps, T* c, Index c_stride, bool adds,
+                bool direct, Scratch& scratch) const {
     const Index blocks = std::max<Index>(ceil_div(steps.count, depth_block(settings_)), 1);
     const Index deepest = ceil_div(steps.count, blocks), width = kernels_.lanes;
     const Index slabs = ceil_div(columns.count, cached_columns<T>(deepest, settings_));
@@ -138,7 +134,7 @@ class Summer {
 
     for (Index block = 0; block < blocks; ++block) {
       const Range terms = steps.part(block, blocks);
-      for_each_part(rows, [&](const OuterSum::Part& part, Range own, Index row) {
+      for_each_part(sum_, rows, [&](const OuterSum::Part& part, Range own, Index row) {
         if (!part.operand.data) return void(std::fill_n(a + row * a_stride, terms.count, T{1}));
         kernels_.transpose(part.operand.from(terms.first, own.first), terms.count, own.count,
                            a + row * a_stride, a_stride);
@@ -155,7 +151,7 @@ class Summer {
                                     .columns = round_up(own.count, kernels_.lanes),
                                     .c = sums,
                                     .c_stride = c_stride,
-                                    .addend = block > 0 || sum_.continues ? sums : nullptr,
+                                    .addend = block > 0 || adds ? sums : nullptr,
                                     .addend_stride = c_stride,
                                     .c_is_far = true};
         if (direct && block + 1 == blocks) {
@@ -172,7 +168,7 @@ class Summer {
   const Kernels<T>& kernels_;
   const Range all_rows_;
   const Range all_columns_;
-  Index segments_ = 1;
+  const Index segments_;
   Index row_parts_ = 1;
   Index column_parts_ = 1;
 };
@@ -181,10 +177,64 @@ class Summer {
 
 template <class T>
 void compute(const OuterSum& sum, const Settings& settings, Team& team) {
-  Summer<T>(sum, settings, team.size()).run(team);
+  const Index affordable = kMaxPartialSums / (sum.rows() * sum.columns);
+  const Index most = std::min({sum.steps / kMinSegmentSteps, affordable, kMaxSegments});
+  const Index segments = std::bit_floor<std::size_t>(std::max<Index>(most, 1));
+  const Blocks<T> blocks(sum, segments, settings, team.size());
+  if (settings.record_plans) note_plan(blocks.describe(team.size()));
+  if (segments == 1) {
+    return blocks.for_each(team, [&](Index, Range rows, Range own) { blocks.sum_all(rows, own); });
+  }
+  Scratch scratch;
+  const PartialSums<T> partial(sum, segments, settings, scratch);
+  blocks.for_each(team, [&](Index segment, Range rows, Range columns) {
+    const Range steps = Range{0, sum.steps}.part(segment, segments);
+    blocks.sum_into(partial.of(segment), rows, columns, steps, false);
+  });
+  partial.finish(team);
+}
+
+template <class T>
+PartialSums<T>::PartialSums(const OuterSum& sum, Index segments, const Settings& settings,
+                            Scratch& scratch)
+    : sum_(sum),
+      settings_(settings),
+      segments_(segments),
+      stride_(padded_stride<T>(sum.columns)),
+      size_(sum.rows() * stride_),
+      data_(scratch.take<T>(segments * size_)) {
+  note_path(Path::kSegments, segments > 1);
+}
+
+template <class T>
+void PartialSums<T>::clear(Index segment) const {
+  std::fill_n(data_ + segment * size_, size_, T{0});
+}
+
+template <class T>
+void PartialSums<T>::add(Index segment, const OuterSum& terms, Team& team) const {
+  const Blocks<T> blocks(terms, 1, settings_, team.size());
+  blocks.for_each(team, [&](Index, Range rows, Range columns) {
+    blocks.sum_into(of(segment), rows, columns, {0, terms.steps}, true);
+  });
+}
+
+template <class T>
+void PartialSums<T>::finish(Team& team) const {
+  const Kernels<T>& kernels = settings_.kernels<T>();
+  team.for_each(team.size(), [&](Index part) {
+    const Range rows = Range{0, sum_.rows()}.part(part, team.size());
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      T* total = data_ + row * stride_;
+      kernels.add_rows({}, total, segments_, size_, sum_.columns, total);
+      store(sum_, kernels, {row, 1}, {0, sum_.columns}, total, 0);
+    }
+  });
 }
 
 template void compute<float>(const OuterSum&, const Settings&, Team&);
 template void compute<double>(const OuterSum&, const Settings&, Team&);
+template class PartialSums<float>;
+template class PartialSums<double>;
 
 }  // namespace jaxrnn

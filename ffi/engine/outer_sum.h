@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/resources.h"
+#include "runtime/scratch.h"
 
 namespace jaxrnn {
 
@@ -24,9 +25,6 @@ struct OuterSum {
   Index columns = 0;
   Matrix gradient = {};  // [steps, columns]
   std::vector<Part> parts = {};
-  // Whether the results hold earlier sums, to add to. They are then of the accumulation type, have
-  // room for whole vectors in each row, and lie one under the other.
-  bool continues = false;
 
   Index rows() const {
     Index sum = 0;
@@ -38,7 +36,32 @@ struct OuterSum {
   double cost() const { return (rows() + 8.0) * columns * (steps + 8.0); }
 };
 
+// Computes a sum whose terms are all there.
 template <class T>
 void compute(const OuterSum& sum, const Settings& settings, Team& team);
+
+// A sum whose terms are dealt out to *segments*. Each adds up its own, and at the end the segments
+// are added in order. So the bits depend on the segments, and not on who computed them.
+template <class T>
+class PartialSums {
+ public:
+  PartialSums(const OuterSum& sum, Index segments, const Settings& settings, Scratch& scratch);
+
+  void clear(Index segment) const;
+  // `terms` has the sum's shape, and any number of steps.
+  void add(Index segment, const OuterSum& terms, Team& team) const;
+  // Writes the sum's results.
+  void finish(Team& team) const;
+
+  Matrix of(Index segment) const { return {Data::of(data_ + segment * size_), stride_}; }
+
+ private:
+  const OuterSum& sum_;
+  const Settings& settings_;
+  const Index segments_;
+  const Index stride_;
+  const Index size_;  // of one segment's
+  T* const data_;
+};
 
 }  // namespace jaxrnn

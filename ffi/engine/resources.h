@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/settings.h"
 #include "runtime/machine.h"
-#include "runtime/settings.h"
 #include "runtime/team.h"
 
 namespace jaxrnn {

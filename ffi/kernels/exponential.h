@@ -13,7 +13,7 @@
 
 #pragma once
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 

@@ -1,13 +1,14 @@
 // The batch-reduce GEMM that all passes share.
 //
-// A tile of c stays in registers for the whole sum. Each element's sum runs through the depth in
-// order, whatever the shape of its tile, so how the work is cut up never changes a result.
+// A *register block* of c stays in registers for the whole sum. Each element's sum runs through the
+// depth in order, whatever the shape of its block, so how the work is cut up never changes a
+// result.
 
 #pragma once
 
 #include "kernels/kernels.h"
+#include "kernels/register_blocks.h"
 #include "kernels/simd.h"
-#include "kernels/tiles.h"
 
 namespace jaxrnn::JAXRNN_ISA {
 
@@ -32,7 +33,7 @@ class Sums {
     unrolled<kRows * kVectors>([&](int n) JAXRNN_INLINE_LAMBDA { sums_[n] = V(0); });
   }
 
-  // Adds the terms, and moves `b`, the first of the tile's panels, on past them.
+  // Adds the terms, and moves `b`, the first of the block's panels, on past them.
   JAXRNN_INLINE void add(const Terms<T, kRows>& terms, Panels<T>& b, PrefetchQueue* prefetch,
                          PrefetchRun& run) {
     b.data += terms.bytes / std::size_t{kTerm} * V::kLanes;
@@ -80,7 +81,7 @@ class Sums {
       const auto from_b = [&](int j) JAXRNN_INLINE_LAMBDA {
         return V::load(bytes_on(b[j], offset * V::kLanes) + k * V::kLanes);
       };
-      // The shorter side of the tile is held in registers while the longer one passes by.
+      // The shorter side of the block is held in registers while the longer one passes by.
       constexpr bool kWide = kRows < kVectors;
       constexpr int kShort = kWide ? kRows : kVectors, kLong = kWide ? kVectors : kRows;
       V held[kShort];
@@ -109,8 +110,8 @@ class Sums {
   V sums_[kRows * kVectors];
 };
 
-// The tiles of a strip in `panels`: as many of kVectors as fit, then narrower ones.
-template <class T, int kRows, int kVectors = tile_vectors(kRows)>
+// The blocks of a strip in `panels`: as many of kVectors as fit, then narrower ones.
+template <class T, int kRows, int kVectors = block_vectors(kRows)>
 [[gnu::noinline]] void multiply_strip(const Product<T>& product, Index row, Range panels,
                                       PrefetchRun& shared_run) {
   PrefetchRun run = shared_run;
@@ -136,10 +137,10 @@ template <class T, int kRows, int kVectors = tile_vectors(kRows)>
       sums.prefetch(c, product.c_stride);
       if (addend && addend != c) sums.prefetch(addend, product.addend_stride);
     }
-    Panels<T> tile = {b, product.b.stride};
+    Panels<T> block = {b, product.b.stride};
     const Terms<T, kRows>* span = spans;
     do {
-      sums.add(*span, tile, product.prefetch, run);
+      sums.add(*span, block, product.prefetch, run);
     } while (span++ != last_span);
     if (addend) {
       sums.add(addend, product.addend_stride);
@@ -158,7 +159,7 @@ template <class T, int kRows, int kVectors = tile_vectors(kRows)>
 template <class T>
 void multiply(const Product<T>& product) {
   using Strip = void (*)(const Product<T>&, Index, Range, PrefetchRun&);
-  static constexpr Strip kStrips[kMaxTileRows] = {
+  static constexpr Strip kStrips[kMaxStripRows] = {
       multiply_strip<T, 1>, multiply_strip<T, 2>, multiply_strip<T, 3>,
       multiply_strip<T, 4>, multiply_strip<T, 5>, multiply_strip<T, 6>,
   };
@@ -166,24 +167,24 @@ void multiply(const Product<T>& product) {
   PrefetchRun run = {
       reinterpret_cast<std::uintptr_t>(product.next_b ? product.next_b : product.b.data)};
   if (product.next_b) {
-    constexpr Index kBytesPerRound = kUnroll * tile_vectors(kTileRows) * sizeof(Vec<T>);
-    run.pace = smaller(ceil_div(kBytesPerRound * kTileRows, product.rows), kCacheLine);
+    constexpr Index kBytesPerRound = kUnroll * block_vectors(kStripRows) * sizeof(Vec<T>);
+    run.pace = smaller(ceil_div(kBytesPerRound * kStripRows, product.rows), kCacheLine);
   }
   const auto in = [&](Range panels) {
     return [&, panels](Index row, Index rows) { kStrips[rows - 1](product, row, panels, run); };
   };
-  // The panels that are left over make narrower tiles, so given enough rows they get taller ones.
+  // The panels that are left over make narrower blocks, so given enough rows they get taller ones.
   const Index panels = product.columns / Vec<T>::kLanes;
-  const bool taller = kTileRows < kMaxTileRows && product.rows >= 2 * (kMaxTileRows - 1);
-  const Index narrow = taller ? narrow_panels(panels, tile_vectors(kTileRows)) : 0;
-  if (narrow < panels) for_each_strip<kTileRows>(product.rows, in({0, panels - narrow}));
-  if (narrow > 0) for_each_strip<kMaxTileRows>(product.rows, in({panels - narrow, narrow}));
+  const bool taller = kStripRows < kMaxStripRows && product.rows >= 2 * (kMaxStripRows - 1);
+  const Index narrow = taller ? narrow_panels(panels, block_vectors(kStripRows)) : 0;
+  if (narrow < panels) for_each_strip<kStripRows>(product.rows, in({0, panels - narrow}));
+  if (narrow > 0) for_each_strip<kMaxStripRows>(product.rows, in({panels - narrow, narrow}));
 }
 
 template <class T>
 double spin_fma(Index rounds) {
   using V = Vec<T>;
-  constexpr int kSums = kTileRows * tile_vectors(kTileRows);
+  constexpr int kSums = kStripRows * block_vectors(kStripRows);
   volatile T unknown = 0.5;
   const V factor(unknown);
   V sums[kSums];

@@ -1,15 +1,15 @@
 // int8 inference: rows of data are quantised to u8, multiplied by s8 weights into exact 32-bit
-// sums, and turned back into floats while the tile is still in registers.
+// sums, and turned back into floats while the block is still in registers.
 //
-// The weights are read as `quantize` laid them out (core/quantized.h), with no packing. The sums
+// The weights are read as `quantize` laid them out (base/quantized.h), with no packing. The sums
 // are exact, so both ways of multiplying, `Pairs` and `Quads`, give the same bits.
 
 #pragma once
 
-#include "core/quantized.h"
+#include "base/quantized.h"
 #include "kernels/kernels.h"
+#include "kernels/register_blocks.h"
 #include "kernels/storage.h"
-#include "kernels/tiles.h"
 
 namespace jaxrnn::JAXRNN_ISA::integer {
 
@@ -204,12 +204,12 @@ template <class Way, int kRows, int kVectors = kRegisters / 8>
 template <class Way>
 void multiply(const IntegerProduct& product) {
   using Strip = void (*)(const IntegerProduct&, Index, Index);
-  static constexpr Strip kStrips[kMaxTileRows] = {
+  static constexpr Strip kStrips[kMaxStripRows] = {
       multiply_strip<Way, 1>, multiply_strip<Way, 2>, multiply_strip<Way, 3>,
       multiply_strip<Way, 4>, multiply_strip<Way, 5>, multiply_strip<Way, 6>,
   };
-  for_each_strip<kMaxTileRows>(product.rows,
-                               [&](Index row, Index rows) { kStrips[rows - 1](product, row, 0); });
+  for_each_strip<kMaxStripRows>(product.rows,
+                                [&](Index row, Index rows) { kStrips[rows - 1](product, row, 0); });
 }
 
 }  // namespace jaxrnn::JAXRNN_ISA::integer

@@ -6,17 +6,21 @@
 #include "kernels/gemm.h"
 #include "kernels/integer_gemm.h"
 #include "kernels/pack.h"
-#include "kernels/tables.h"
 #include "kernels/unpacked.h"
 
 namespace jaxrnn::JAXRNN_ISA {
+
+template <class T>
+const Operation<T>* operations();  // operations.cc
+
 namespace {
 
 template <class T>
 constexpr Kernels<T> make_kernels() {
   return {
       .lanes = Vec<T>::kLanes,
-      .tile_rows = kTileRows,
+      .strip_rows = kStripRows,
+      .block_columns = block_vectors(kStripRows) * Vec<T>::kLanes,
       .multiply = multiply<T>,
       .multiply_unpacked = multiply_unpacked<T>,
       .add_rows = add_rows<T>,
@@ -25,7 +29,6 @@ constexpr Kernels<T> make_kernels() {
       .load = load<T>,
       .store = store<T>,
       .spin_fma = spin_fma<T>,
-      .cells = cells<T>,
       .operations = operations<T>,
   };
 }

@@ -1,11 +1,13 @@
 // All that depends on the instruction set, as a table of functions.
 //
 // kernels.cc is compiled once for each instruction set and holds only leaf loops: products and
-// packing. The loops that drive them are compiled once, and read the tile sizes from here.
+// packing. The loops that drive them are compiled once, and read their sizes from here.
 
 #pragma once
 
-#include "core/types.h"
+#include <vector>
+
+#include "base/types.h"
 #include "kernels/prefetch.h"
 
 namespace jaxrnn {
@@ -38,16 +40,16 @@ struct Product {
   const T* next_b = nullptr;  // To prefetch: the next product's b, of about the same size.
 };
 
-// Tables that are compiled apart, so that a change to one rebuilds nothing else.
-template <class T>
-struct CellKernels;
+// Its table is compiled apart, so that a change to it rebuilds nothing else.
 template <class T>
 struct Operation;
 
 template <class T>
 struct Kernels {
   Index lanes;
-  Index tile_rows;
+  // The register block of a product with many rows.
+  Index strip_rows;
+  Index block_columns;
 
   // Every T* below has room for whole vectors in each row. What lies in that padding
   // is arbitrary, and never reaches a result.
@@ -74,7 +76,6 @@ struct Kernels {
   // Does nothing but independent multiply-adds, to measure the machine. Returns the flops done.
   double (*spin_fma)(Index rounds);
 
-  const CellKernels<T>* (*cells)();     // in the order of cells/all.h
   const Operation<T>* (*operations)();  // The last has no name.
 };
 
@@ -105,5 +106,9 @@ struct InstructionSet {
   Kernels<double> f64;
   IntegerKernels int8;
 };
+
+// Those that were built and that this CPU runs, the fastest last. Two of the same name give the
+// same bits: AVX-512 without VNNI and with it.
+const std::vector<const InstructionSet*>& available_instruction_sets();
 
 }  // namespace jaxrnn

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 
@@ -13,7 +13,7 @@ namespace jaxrnn {
 enum Space {
   kShared,   // one copy for all rows: biases and literals
   kState,    // lasts for the whole sequence: the carry, and what products read and write
-  kTile,     // lasts while a few rows go through a run of pointwise instructions; stays in L1
+  kStrip,    // lasts while a few rows go through a run of pointwise instructions; stays in L1
   kHistory,  // is kept for many steps, until a weight's gradient has been summed from it
   kSpaces,
 };

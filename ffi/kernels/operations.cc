@@ -9,7 +9,6 @@
 #include "kernels/integers.h"
 #include "kernels/row_loops.h"
 #include "kernels/storage.h"
-#include "kernels/tables.h"
 
 namespace jaxrnn::JAXRNN_ISA {
 namespace {

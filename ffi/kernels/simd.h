@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/types.h"
+#include "base/types.h"
 
 #if defined(__x86_64__)
 // GCC 12 warns about the operands that its own AVX-512 intrinsics leave undefined.

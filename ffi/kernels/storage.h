@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "core/types.h"
+#include "base/types.h"
 #include "kernels/simd.h"
 
 namespace jaxrnn::JAXRNN_ISA {

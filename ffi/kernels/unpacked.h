@@ -1,4 +1,4 @@
-// The loops of a product with weights as they are stored. passes/unpacked.h drives them.
+// The loops of a product with weights as they are stored. engine/unpacked_weights.h drives them.
 
 #pragma once
 

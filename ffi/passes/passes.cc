@@ -2,8 +2,7 @@
 
 #include <cstring>
 
-#include "passes/plan.h"
-#include "runtime/machine.h"
+#include "engine/groups.h"
 #include "runtime/scratch.h"
 
 namespace jaxrnn {
@@ -11,14 +10,9 @@ namespace {
 
 template <class T>
 void run_group(Pass pass, const Problem& problem, const Resources& resources) {
-  switch (pass) {
-    case Pass::kForward:
-      return forward<T>(problem, resources);
-    case Pass::kBackward:
-      return backward<T>(problem, resources);
-    case Pass::kUpdate:
-      return update<T>(problem, resources);
-  }
+  if (pass == Pass::kUpdate) return update<T>(problem, resources);
+  if (problem.cell->stages == 0) return dense<T>(pass, problem, resources);
+  (pass == Pass::kForward ? forward<T> : backward<T>)(problem, resources);
 }
 
 void prepare_results(const Groups& groups) {
@@ -38,17 +32,15 @@ void prepare_results(const Groups& groups) {
 }  // namespace
 
 void run_pass(Pass pass, const Groups& groups, const Resources& resources) {
-  const FlushDenormals flush;
   prepare_results(groups);
-
-  const auto run = groups.first.dtype == DType::kF64 ? run_group<double> : run_group<float>;
-  // A streamed step is short enough for the copies below to show.
-  if (groups.count == 1) return run(pass, groups.first, resources);
-  const Resources alone = {resources.settings, Pool()};
-  Team team(resources.pool, threads_across_groups(groups, resources));
-  note_path(Path::kAcrossGroups, team.size() > 1);
-  team.for_each(groups.count, [&](Index group) {
-    run(pass, groups[group], team.size() > 1 ? alone : resources);
+  const Problem& p = groups.first;
+  const auto run = p.dtype == DType::kF64 ? run_group<double> : run_group<float>;
+  // Packing a weight costs about as much as using it for a few rows.
+  const double each =
+      (1.0 * p.rows * p.steps + 8) * (p.input_size + p.output_size) * p.gate_columns();
+  for_each_group(groups.count, each, resources, [&](Index group, const Resources& own) {
+    // A streamed step is short enough for a copy of the problem to show.
+    group == 0 ? run(pass, p, own) : run(pass, groups[group], own);
   });
 }
 

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "core/problem.h"
 #include "engine/resources.h"
+#include "passes/problem.h"
 
 namespace jaxrnn {
 
@@ -15,10 +15,11 @@ void run_pass(Pass pass, const Groups& groups, const Resources& resources);
 template <class T>
 void forward(const Problem& problem, const Resources& resources);
 template <class T>
-void short_forward(const Problem& problem, const Resources& resources);
-template <class T>
 void backward(const Problem& problem, const Resources& resources);
 template <class T>
 void update(const Problem& problem, const Resources& resources);
+// In place of the first two, for a cell with no stages.
+template <class T>
+void dense(Pass pass, Problem problem, const Resources& resources);
 
 }  // namespace jaxrnn

@@ -4,17 +4,14 @@
 
 #include <vector>
 
-#include "core/problem.h"
+#include "passes/problem.h"
 #include "runtime/scratch.h"
 #include "runtime/team.h"
 
 namespace jaxrnn {
 
-// The number of steps that are taken, over all rows.
-Index count_visits(const Problem& problem);
-
-// Cuts the batch into `blocks` ranges of rows that take about as many steps each.
-std::vector<Range> balanced_row_blocks(const Problem& problem, Index visits, Index blocks);
+// The number of steps that each row takes. Empty if the call has no control array.
+std::vector<Index> count_steps(const Problem& problem);
 
 // The steps that are taken, in the tape's order, for products over all of them at once.
 class TakenSteps {

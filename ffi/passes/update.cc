@@ -8,8 +8,6 @@
 
 #include "engine/outer_sum.h"
 #include "passes/passes.h"
-#include "passes/plan.h"
-#include "passes/slabs.h"
 #include "passes/steps.h"
 
 namespace jaxrnn {
@@ -37,9 +35,9 @@ std::vector<Gradient> wanted_gradients(const Problem& problem, const TakenSteps&
   for (int s = 0; s < problem.cell->stages; ++s) {
     const StageSpec& stage = problem.cell->stage[s];
     const Matrix operand = steps.of_tape(tape).from(0, problem.field_offset(stage.operand_field));
-    const WeightSource source = stage_source(problem, stage);
-    Matrix result = {problem.out[source.array] + source.first_column,
-                     problem.columns_of(source.array)};
+    const Array matrix = matrix_of(stage);
+    Matrix result = {problem.out[matrix] + stage.first_gate * problem.hidden_size,
+                     problem.columns_of(matrix)};
     for (const Range& fields : problem.gradient_spans(stage)) {
       gradients.push_back({fields, {operand, problem.operand_size(stage), result}});
       result = result.from(0, fields.count);

@@ -3,12 +3,12 @@
 #include <stdexcept>
 #include <string>
 
-#include "program/program.h"
+#include "program/bytecode.h"
 
 namespace jaxrnn {
 namespace {
 
-[[noreturn]] void refuse(const Program& program, Section section, const Instruction& it,
+[[noreturn]] void refuse(const Bytecode& program, Section section, const Instruction& it,
                          const char* fault) {
   const Index number = &it - program.sections[section].data();
   throw std::invalid_argument("instruction " + std::to_string(number) + " of section " +
@@ -16,7 +16,7 @@ namespace {
 }
 
 // What a loop of whole vectors may touch, on any instruction set.
-Index room_for(Index width, const Program& program) {
+Index room_for(Index width, const Bytecode& program) {
   return round_up(width, kCacheLine / size_of(program.lane));
 }
 
@@ -103,7 +103,7 @@ class Checker {
       check_matrix(array(loop_.operands), it_.width, it_.count);
     }
     const auto &operand = it_.sources[0], &addend = it_.sources[1];
-    require(operand.space != kTile && addend.space != kTile && it_.target.space != kTile &&
+    require(operand.space != kStrip && addend.space != kStrip && it_.target.space != kStrip &&
                 it_.target.space != kShared,
             "is a product on rows that do not last");
     fits(operand, 1, it_.count);
@@ -141,8 +141,8 @@ class Checker {
   const Instruction& it_;
 };
 
-// The rule of program.h for consecutive products.
-void check_run(const Program& program, std::span<const Instruction> run) {
+// The rule of bytecode.h for consecutive products.
+void check_run(const Bytecode& program, std::span<const Instruction> run) {
   // All the spaces, end to end.
   const auto start = [](const Operand& at) { return at.space * kMaxSpaceSize + at.offset; };
   const auto end = [&](const Instruction* it) {
@@ -179,7 +179,7 @@ void check_run(const Program& program, std::span<const Instruction> run) {
   }
 }
 
-void check_runs(const Program& program) {
+void check_runs(const Bytecode& program) {
   const std::vector<Instruction>& step = program.sections[kStep];
   for (auto first = step.begin(); first != step.end();) {
     const auto stop = std::ranges::find_if_not(first, step.end(), &Instruction::is_product);
@@ -189,7 +189,7 @@ void check_runs(const Program& program) {
 }
 
 // Each takes scratch for its sums, which would otherwise be thousands of times the results' size.
-void check_outers(const Program& program) {
+void check_outers(const Bytecode& program) {
   std::set<std::pair<Index, Index>> heads;
   for (const Instruction& it : program.sections[kSums]) {
     if (heads.emplace(it.array, it.position).second) continue;
@@ -204,9 +204,9 @@ void check_program(const Loop& loop, const Operation<float>* operations) {
     throw std::invalid_argument("a program needs at least one group, step and row");
   }
   // Arrays with one row or group for all do not bound these, and sharing them out squares them.
-  if (loop.groups > kMaxRows || loop.rows > kMaxRows) {
+  if (loop.groups > kMaxRows || loop.rows > kMaxRows || loop.steps > kMaxRows) {
     throw std::invalid_argument("a program takes at most " + std::to_string(kMaxRows) +
-                                " groups, and as many rows");
+                                " groups, and as many rows and steps");
   }
   for (Section section : {kEnter, kStep, kLeave, kSums}) {
     for (const Instruction& instruction : loop.program.sections[section]) {

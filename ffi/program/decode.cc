@@ -2,7 +2,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "program/program.h"
+#include "program/bytecode.h"
 
 namespace jaxrnn {
 namespace {
@@ -55,8 +55,8 @@ Instruction look_up(std::string_view name, const Operation<float>* operations) {
 
 }  // namespace
 
-Program decode_program(std::span<const Index> words, std::string_view names,
-                       const Operation<float>* operations) {
+Bytecode decode_program(std::span<const Index> words, std::string_view names,
+                        const Operation<float>* operations) {
   Reader reader(words);
   reader.next("format version", kProgramVersion, kProgramVersion);
 
@@ -67,7 +67,7 @@ Program decode_program(std::span<const Index> words, std::string_view names,
     names.remove_prefix(std::min(name.size() + 1, names.size()));
   }
 
-  Program program = {};
+  Bytecode program = {};
   const Index lane = reader.next();
   if (lane != 4 && lane != 8) throw std::invalid_argument("a program's lanes have 4 or 8 bytes");
   program.lane = lane == 8 ? DType::kF64 : DType::kF32;

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 

@@ -111,7 +111,7 @@ bool Crew::take(int member, int owner, const Tickets& tickets, Index round) {
     const Range items = Range{0, loop_.items}.part(owner, size());
     if (const Index position = ticket - first; position < items.count) {
       try {
-        loop_.call(loop_.body, loop_.rounds.turn(round, items, position, member));
+        loop_.call(loop_.body, loop_.rounds.item(round, loop_.items, items, position, member));
       } catch (...) {
         const std::lock_guard lock(error_mutex_);
         error_ = std::current_exception();

@@ -1,16 +1,10 @@
-// What this CPU has: instruction sets and caches.
+// This CPU's cache, its floating-point mode, and how it waits.
 
 #pragma once
 
-#include <vector>
-
-#include "kernels/kernels.h"
+#include "base/types.h"
 
 namespace jaxrnn {
-
-// Those that were built and that this CPU runs, the fastest last. Two of the same name give the
-// same bits: AVX-512 without VNNI and with it.
-const std::vector<const InstructionSet*>& available_instruction_sets();
 
 // The size of one core's L2 cache.
 Index l2_bytes();

@@ -1,4 +1,4 @@
-// Which of the passes' alternative paths have run.
+// Which of the engine's alternative paths have run, and with which plans.
 //
 // All give the same results, so a test that aims at one cannot tell from them that it has hit. It
 // asks here.
@@ -6,14 +6,16 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace jaxrnn {
 
 enum class Path {
-  kShortCall,          // FWD's lean form, which packs nothing
-  kRecurrentUnpacked,  // R is read where it lies, in the general form
+  kShortCall,          // so few rows and steps that nothing is packed
+  kRecurrentUnpacked,  // R is read where it lies, in a longer call
   kPackedOnUse,        // R is packed a block at a time
   kPackedAhead,        // R is packed before the first step
   kRowBlocks,          // the batch is cut into several blocks
@@ -48,6 +50,20 @@ inline std::vector<std::string> take_paths() {
     bits >>= 1;
   }
   return names;
+}
+
+inline std::mutex plans_mutex;
+inline std::vector<std::string> noted_plans;
+
+inline void note_plan(std::string description) {
+  const std::lock_guard lock(plans_mutex);
+  noted_plans.push_back(std::move(description));
+}
+
+// Those that have been noted since the last call.
+inline std::vector<std::string> take_plans() {
+  const std::lock_guard lock(plans_mutex);
+  return std::exchange(noted_plans, {});
 }
 
 }  // namespace jaxrnn

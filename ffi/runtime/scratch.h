@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 

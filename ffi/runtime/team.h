@@ -12,7 +12,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 
@@ -23,11 +23,12 @@ struct Pool {
 };
 
 // What a thread is to do now.
-struct Turn {
+struct WorkItem {
   Index round;
-  Index item;
-  Index next_item;  // what it will probably do next; at the end of its share, the same again
-  int member;       // No two turns at once have the same.
+  Index index;
+  Index count;  // of items in the round
+  Index next;   // what the thread will probably do next; at the end of its share, the same again
+  int member;   // No two items at once have the same.
 };
 
 // A loop that is run several times over. No item of a round starts until the round before is over.
@@ -36,12 +37,12 @@ struct Rounds {
   // The items that one period ends with are still in cache, so each thread goes through its share
   // the other way in the next.
   Index period = 1;
-  bool starts_backwards = false;
+  bool starts_descending = false;
 
-  Turn turn(Index round, Range share, Index position, int member) const {
-    const bool backwards = share.count > 1 && starts_backwards != (round / period % 2 == 1);
-    const auto item_at = [&](Index i) { return backwards ? share.end() - 1 - i : share.first + i; };
-    return {round, item_at(position), item_at(smaller(position + 1, share.count - 1)), member};
+  WorkItem item(Index round, Index items, Range share, Index position, int member) const {
+    const bool descending = share.count > 1 && starts_descending != (round / period % 2 == 1);
+    const auto at = [&](Index i) { return descending ? share.end() - 1 - i : share.first + i; };
+    return {round, at(position), items, at(smaller(position + 1, share.count - 1)), member};
   }
 };
 
@@ -57,31 +58,31 @@ class Team {
 
   int size() const { return size_; }
 
-  // Calls body(turn) for each item in [0, items) of each round, and returns when all have ended. An
-  // exception from any is rethrown.
+  // Calls body(item) for each index in [0, items) of each round, and returns when all have ended.
+  // An exception from any is rethrown.
   template <class Body>
   void for_each(Rounds rounds, Index items, const Body& body) {
     if (size_ > 1 && items > 1) {
-      const auto call = [](const void* erased, const Turn& turn) {
-        (*static_cast<const Body*>(erased))(turn);
+      const auto call = [](const void* erased, const WorkItem& item) {
+        (*static_cast<const Body*>(erased))(item);
       };
       return run({&body, sizeof body, call, rounds, items});
     }
     for (Index round = 0; round < rounds.count; ++round) {
-      for (Index i = 0; i < items; ++i) body(rounds.turn(round, {0, items}, i, 0));
+      for (Index i = 0; i < items; ++i) body(rounds.item(round, items, {0, items}, i, 0));
     }
   }
 
-  // A single round of body(item).
+  // A single round of body(index).
   template <class Body>
   void for_each(Index items, const Body& body) {
-    for_each({}, items, [body](const Turn& turn) { body(turn.item); });
+    for_each({}, items, [body](const WorkItem& item) { body(item.index); });
   }
 
   struct Loop {
     const void* body;
     Index body_size;
-    void (*call)(const void* body, const Turn& turn);
+    void (*call)(const void* body, const WorkItem& item);
     Rounds rounds;
     Index items;
   };

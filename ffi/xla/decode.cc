@@ -70,7 +70,7 @@ Tensor tensor_of(const ffi::AnyBuffer& buffer) {
 
 }  // namespace
 
-Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Program program,
+Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Bytecode program,
                  bool reverse) {
   const auto operand = [&](std::size_t i) {
     return tensor_of(value_of(operands.get<ffi::AnyBuffer>(i), "an operand"));

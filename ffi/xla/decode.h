@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/call.h"
-#include "program/program.h"
+#include "passes/call.h"
+#include "program/bytecode.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxrnn {
@@ -24,7 +24,7 @@ struct Attributes {
 Call decode_call(ffi::RemainingArgs operands, ffi::RemainingRets results, Attributes attributes);
 
 // The first operand is empty, and its shape gives the groups, steps and rows.
-Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Program program,
+Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Bytecode program,
                  bool reverse);
 
 // An exception that left a handler would bring the process down.

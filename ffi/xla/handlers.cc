@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/loop.h"
+#include "engine/peak.h"
 #include "passes/passes.h"
-#include "runtime/peak.h"
+#include "program/interpreter.h"
 #include "xla/decode.h"
 
 namespace jaxrnn {
@@ -42,9 +42,11 @@ ffi::Error handle_scan(ffi::ThreadPool threads, ffi::RemainingArgs operands,
                        ffi::RemainingRets results, ffi::Span<const Index> words,
                        std::string_view names, bool reverse) {
   return report_errors([&] {
-    const Resources resources = resources_from(threads);
+    const CallTimer timer;
+    Resources resources = resources_from(threads);
+    resources.pool.awake = timer.is_in_series();
     const Operation<float>* operations = resources.settings.kernels<float>().operations();
-    Program program = decode_program({words.begin(), words.size()}, names, operations);
+    Bytecode program = decode_program({words.begin(), words.size()}, names, operations);
     const Loop loop = decode_loop(operands, results, std::move(program), reverse);
     check_program(loop, operations);
     run_loop(loop, resources);

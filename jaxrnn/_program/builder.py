@@ -2,7 +2,7 @@
 
 A *register* holds one value's elements for one row, and is written by a single *node*. A *view* is
 an array of addresses in registers. A node covers a view with *pieces*, in each of which all its
-operands move on evenly. Each piece becomes one instruction of ffi/program/program.h.
+operands move on evenly. Each piece becomes one instruction of ffi/program/bytecode.h.
 """
 
 import dataclasses
@@ -28,7 +28,7 @@ class Space(enum.IntEnum):
 
     SHARED = 0
     STATE = 1
-    TILE = 2
+    STRIP = 2
     HISTORY = 3
 
 

@@ -28,7 +28,7 @@ _RUN = 6
 _PRODUCT = 150
 _PACKING, _SUMMING = 1, 4
 """What each weight costs once in a call, and each element of a weight's gradient."""
-_TILE_ROWS = 16
+_STRIP_ROWS = 16
 
 _XLA_KERNEL = 300
 _XLA_TINY_BYTES = 1024
@@ -85,7 +85,7 @@ def _engine_cycles(parts: Parts, program: Program) -> float:
                 packing += weights * (_PACKING if node.is_product else _SUMMING)
             else:
                 vectors = math.ceil(piece.width / _VECTOR)
-                step += _INSTRUCTION * math.ceil(rows / _TILE_ROWS)
+                step += _INSTRUCTION * math.ceil(rows / _STRIP_ROWS)
                 runs = rows * (1 if node.has_matrix else piece.count)
                 step += runs * (_RUN + vectors * CYCLES.get(node.name, 1))
     return groups * (packing + graph.likely(parts.core.length) * step)

@@ -68,7 +68,7 @@ class Places:
             register = node.target
             if not register or register in self.places or register in self.within:
                 continue
-            space = Space.TILE if len(seen[register]) == 1 and not node.is_product else Space.STATE
+            space = Space.STRIP if len(seen[register]) == 1 and not node.is_product else Space.STATE
             pool = pools[space, _room(node)]
             for offset, last in reversed(pool.items()):  # The most recent is the likeliest in L1.
                 later = [reader for end, reader in readers[last] if end >= start]

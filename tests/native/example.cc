@@ -3,7 +3,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "core/call.h"
+#include "passes/call.h"
 
 namespace jaxrnn {
 namespace {

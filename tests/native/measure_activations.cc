@@ -9,6 +9,7 @@
 
 #include "cells/all.h"
 #include "cells/stages.h"
+#include "kernels/kernels.h"
 #include "runtime/machine.h"
 
 namespace jaxrnn {
@@ -45,10 +46,10 @@ struct Worst {
 void apply(const InstructionSet& isa, Activation::Kind kind, const float* x, float* y) {
   int dense = 0;
   while (kCellSpecs[dense].stages > 0) ++dense;
-  const Visit<float> visit = {.y = y};
+  const RowStep<float> step = {.y = y};
   const FlushDenormals flush;
-  isa.f32.cells()[dense].forward[0](
-      {.activation = {kind}}, {.visits = &visit, .rows = 1, .units = {0, kBlock}, .inputs = x});
+  cell_kernels_for<float>(isa.name)[dense].forward[0](
+      {.activation = {kind}}, {.steps = &step, .rows = 1, .units = {0, kBlock}, .inputs = x});
 }
 
 bool measure(const char* name, Activation::Kind kind) {

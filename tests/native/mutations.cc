@@ -135,8 +135,8 @@ void mutate(ProgramCall& call, Random& random) {
 
 std::vector<Loop> with_clashes(const Loop& loop) {
   std::vector<Loop> variants;
-  const auto variant = [&]() -> Program& {
-    Program& program = variants.emplace_back(loop).program;
+  const auto variant = [&]() -> Bytecode& {
+    Bytecode& program = variants.emplace_back(loop).program;
     for (Index& size : program.sizes) size += 1024;  // so that every operand fits anywhere
     return program;
   };

@@ -3,15 +3,17 @@
 #include <cstdio>
 
 #include "cells/all.h"
-#include "passes/plan.h"
+#include "engine/plan.h"
+#include "passes/workloads.h"
 
 namespace jaxrnn {
 namespace {
 
 bool employs_its_threads(Pass pass, const Problem& p, int pool) {
   const Resources resources = {current_settings(), {pool}};
-  const Plan plan = plan_recurrence<float>(pass, p, p.rows * p.steps, resources);
-  const Index slabs = ceil_div(p.hidden_size, plan.recurrent.slab_units);
+  const Workload workload = make_workload(pass, p, resources.settings.kernels<float>().lanes);
+  const Plan plan = make_plan<float>(workload, resources);
+  const Index slabs = ceil_div(p.hidden_size, plan.matrices[0].slab_units);
   const Index pieces =
       plan.split_rows ? plan.row_blocks : slabs * row_parts(plan.threads, slabs, p.rows);
   if (pieces >= plan.threads) return true;

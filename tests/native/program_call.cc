@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "engine/loop.h"
+#include "program/interpreter.h"
 #include "random.h"
 
 namespace jaxrnn {
@@ -49,7 +49,7 @@ const std::vector<std::string>& instruction_names() {
 }
 
 ProgramCall::ProgramCall(const Loop& loop) : arrays(loop) {
-  const Program& program = loop.program;
+  const Bytecode& program = loop.program;
   arrays.program = {};
   words = {kProgramVersion, size_of(program.lane)};
   for (Index size : program.sizes) words.push_back(size);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/resources.h"
-#include "program/program.h"
+#include "program/bytecode.h"
 
 namespace jaxrnn {
 

@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <random>
 
-#include "core/types.h"
+#include "base/types.h"
 
 namespace jaxrnn {
 

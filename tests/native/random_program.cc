@@ -34,20 +34,20 @@ class Author {
 
     std::vector<Value> carries;
     for (Index i = random_.below(3); i >= 0; --i) carries.push_back(load(kState, draw_width()));
-    add_tile_instructions();
+    add_strip_instructions();
 
     begin(kStep);
-    add_tile_instructions();
+    add_strip_instructions();
     for (Index i = random_.below(3); i > 0; --i) {
       add_products();
-      add_tile_instructions();
+      add_strip_instructions();
     }
     for (Index i = random_.among({0, 0, 1, 2}); i > 0; --i) add_outers();
     store(any_value());
     for (const Value& carry : carries) update(carry);
 
     begin(kLeave);
-    add_tile_instructions();
+    add_strip_instructions();
     for (const Value& carry : carries) store(carry);
     return loop_;
   }
@@ -71,8 +71,8 @@ class Author {
   Value any_value() { return values_[random_.below(values_.size())]; }
 
   Space draw_space() {
-    return section_ == kStep ? random_.among({kState, kTile, kTile, kHistory})
-                             : random_.among({kState, kTile});
+    return section_ == kStep ? random_.among({kState, kStrip, kStrip, kHistory})
+                             : random_.among({kState, kStrip});
   }
 
   void forget(Space space) {
@@ -81,7 +81,7 @@ class Author {
 
   void begin(Section section) {
     section_ = section;
-    forget(kTile);
+    forget(kStrip);
     forget(kHistory);
   }
 
@@ -108,7 +108,7 @@ class Author {
     return std::ssize(arrays) - 1;
   }
 
-  void add_tile_instructions() {
+  void add_strip_instructions() {
     for (Index i = random_.below(6); i >= 0; --i) {
       const Index choice = random_.below(9);
       const Space space = section_ == kEnter && random_.one_in(2) ? kShared : draw_space();
@@ -248,11 +248,11 @@ class Author {
                               plain ? it.width : it.count});
       }
       it.sources[1] = choice == 1 || choice == 2 ? before : Operand{};
-      if (choice == 3) it.sources[1] = finite(lasting(), load(kTile, it.width)).at();
+      if (choice == 3) it.sources[1] = finite(lasting(), load(kStrip, it.width)).at();
       if (choice != 1) it.target = allocate(lasting(), it.width).at();
       run.push_back(it);
     }
-    forget(kTile);
+    forget(kStrip);
     for (const Instruction& it : run) {
       loop_.program.sections[kStep].push_back(it);
       values_.push_back({it.target.space, it.target.offset, it.width});

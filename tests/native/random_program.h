@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "program/program.h"
+#include "program/bytecode.h"
 #include "random.h"
 
 namespace jaxrnn {

@@ -17,8 +17,8 @@ bool check_exception_from_helper() {
   try {
     Team team(pool, 2);
     for (int attempt = 0; attempt < 100'000; ++attempt) {
-      team.for_each({}, 2, [&](const Turn& turn) {
-        if (turn.member == 0) return std::this_thread::sleep_for(std::chrono::microseconds(200));
+      team.for_each({}, 2, [&](const WorkItem& item) {
+        if (item.member == 0) return std::this_thread::sleep_for(std::chrono::microseconds(200));
         helper_came = true;
         throw std::bad_alloc();
       });
@@ -41,13 +41,14 @@ bool check_rounds() {
     for (int trial = 0; trial < 120; ++trial) {
       const Index items = 2 + trial % 9, rounds = 1 + trial % 7;
       std::vector<Index> runs(rounds * items);
-      Team(pool, 2 + trial / 30).for_each({rounds, 1 + trial % 2}, items, [&](const Turn& turn) {
-        for (Index i = 0; turn.round > 0 && i < items; ++i) {
-          if (runs[(turn.round - 1) * items + i] != 1) in_order = false;
-        }
-        ++runs[turn.round * items + turn.item];
-        std::this_thread::yield();
-      });
+      Team(pool, 2 + trial / 30)
+          .for_each({rounds, 1 + trial % 2}, items, [&](const WorkItem& item) {
+            for (Index i = 0; item.round > 0 && i < items; ++i) {
+              if (runs[(item.round - 1) * items + i] != 1) in_order = false;
+            }
+            ++runs[item.round * items + item.index];
+            std::this_thread::yield();
+          });
       if (runs != std::vector<Index>(rounds * items, 1)) in_order = false;
     }
   }

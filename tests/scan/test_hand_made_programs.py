@@ -8,7 +8,7 @@ import pytest
 import jaxrnn  # noqa: F401 (registers the handler)
 
 NAMES = "load,tanh,add,store"
-STATE, TILE, ABSENT = 1, 2, [4, 0, 0, 1]
+STATE, STRIP, ABSENT = 1, 2, [4, 0, 0, 1]
 X = np.linspace(-1, 1, 3 * 2 * 5, dtype=np.float32).reshape(1, 3, 2, 5)
 
 
@@ -23,9 +23,9 @@ def instruction(name, target, *sources):
 WORDS = np.array(
     [
         *(1, 4, 0, 16, 16, 0, 0, 4, 0, 0),
-        *instruction("load", TILE),
-        *instruction("tanh", TILE, TILE),
-        *instruction("add", STATE, STATE, TILE),
+        *instruction("load", STRIP),
+        *instruction("tanh", STRIP, STRIP),
+        *instruction("add", STATE, STATE, STRIP),
         *instruction("store", None, STATE),
     ],
     np.int64,

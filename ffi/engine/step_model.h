@@ -1,0 +1,85 @@
+// What one step of a program costs, on average, in cycles. plan.cc chooses by it.
+
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/plan.h"
+
+namespace jaxrnn {
+
+// The rows that go through a sequence together, unless the weights are far out in memory.
+inline constexpr Index kBlockRows = 96;
+
+template <class T>
+struct StepModel {
+  StepModel(const Workload& workload, const Settings& settings)
+      : workload(workload),
+        kernels(settings.kernels<T>()),
+        steps(std::max<Index>(workload.steps, 1)),
+        rows(workload.row_steps() / steps),
+        fmas(kVectorFmasPerCycle * kernels.lanes) {
+    for (const WeightSource& source : workload.matrices) {
+      const bool int8 = source.layout == Layout::kInt8;
+      const double bytes = source.size() * (int8 ? 1 : sizeof(T));
+      const double cycles = source.size() / fmas / (int8 ? settings.isa->int8.speedup : 1);
+      (source.hoisted ? hoisted_bytes : step_bytes) += bytes;
+      (source.hoisted ? hoisted_cycles : step_cycles) += source.uses * cycles;
+      if (!source.hoisted) read_bytes += source.uses * bytes;
+      if (!source.hoisted) slabs = std::max(slabs, ceil_div(source.units, kLineUnits<T>));
+    }
+    for (const OuterSum& sum : workload.sums) {
+      hoisted_cycles += 1.0 * sum.rows() * sum.columns / fmas;
+      sum_bytes += 1.0 * sum.rows() * sum.columns * sizeof(T);
+    }
+  }
+
+  // For a thread that has `own_rows` rows and the fraction `share` of the columns.
+  double cycles(double own_rows, double share) const {
+    const double strips = std::ceil(own_rows / kernels.strip_rows);
+    const double products =
+        std::max(own_rows * step_cycles, strips * read_bytes / kL2BytesPerCycle);
+    const double rest = share * (hoisted_cycles + workload.tile_cycles) + workload.serial_cycles;
+    // A step's weights are read once for each block of rows, and hoisted ones once for each chunk.
+    const double trips = own_rows / kBlockRows;
+    const double misses = std::ceil(trips) * missed(share * step_bytes) +
+                          std::max(trips, 1 / steps) * missed(share * hoisted_bytes);
+    return share * products + own_rows * rest + misses;
+  }
+
+  // The rows are cut into `segments`, which the threads share out or take in turn.
+  double by_rows(int threads, Index segments) const {
+    return ceil_div(segments, threads) * cycles(std::ceil(rows / segments), 1);
+  }
+
+  double by_columns(int threads, Index segments) const {
+    const double all_rows = rows / segments;
+    const double own_rows = std::ceil(all_rows / row_parts(threads, slabs, std::ceil(all_rows)));
+    const double meetings = workload.stages * std::ceil(all_rows / kBlockRows);
+    const double share = static_cast<double>(ceil_div(slabs, threads)) / slabs;
+    const double exchange = own_rows * (1 - share) * workload.exchanged * sizeof(T);
+    return segments * (kUnevenness * cycles(own_rows, share) + exchange / kSharedBytesPerCycle +
+                       (all_rows - own_rows) * workload.serial_cycles +
+                       meetings * (kMeetingCycles + kMeetingCyclesPerThread * (threads - 2)));
+  }
+
+  static double missed(double bytes) {
+    return std::max(0.0, bytes - 0.75 * l2_bytes()) / kMissBytesPerCycle +
+           std::max(0.0, bytes - kL2sInL3 * l2_bytes()) / kMemoryBytesPerCycle;
+  }
+
+  const Workload& workload;
+  const Kernels<T>& kernels;
+  const double steps;
+  const double rows;
+  const double fmas;  // in a cycle
+  // The products of one row, in cycles, and the size of their weights.
+  double step_cycles = 0, hoisted_cycles = 0;
+  double step_bytes = 0, hoisted_bytes = 0;
+  double read_bytes = 0;  // A step may use a matrix more than once.
+  double sum_bytes = 0;
+  Index slabs = 1;  // the most that a step's product can be cut into
+};
+
+}  // namespace jaxrnn

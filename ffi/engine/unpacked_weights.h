@@ -1,0 +1,72 @@
+// Weights that are read as they are stored, for so few rows that packing would not pay.
+//
+// Reading them is then all the work, and that is fastest in long runs. So threads share them out by
+// blocks of the depth. To prepare an operand is to compute each block's *partial sums*, and all
+// that is left for `multiply` is to add those up.
+
+#pragma once
+
+#include <numeric>
+#include <span>
+
+#include "engine/weights.h"
+
+namespace jaxrnn {
+
+template <class T>
+class UnpackedWeights : public Weights<T> {
+  using Base = Weights<T>;
+  using Base::blocks_, Base::kernels_, Base::source_;
+
+ public:
+  UnpackedWeights(const WeightSource& source, const Blocking& blocking, const Settings& settings)
+      : Base(source, blocking, settings),
+        runs_(source.is_joined() ? 1 : source.gates),
+        run_size_(source.gates / runs_ * source.units),
+        run_stride_(round_up(run_size_, kLineUnits<T>)),
+        block_stride_(padded_stride<T>(runs_ * run_stride_)) {}
+
+  Index prepared_size() const override { return blocks_ * block_stride_; }
+
+  void prepare_operands(const T* const* rows, Index count, T* target,
+                        const WorkItem& item) const override {
+    // Blocks are cut by columns only as far as it takes to give all items equal shares, or many.
+    const Index parts = blocks_ >= 4 * item.count ? 1 : item.count / std::gcd(blocks_, item.count);
+    const Range own = Range{0, blocks_ * parts}.part(item.index, item.count);
+    for (Index piece = own.first; piece < own.end(); ++piece) {
+      const Range depth = this->depths(piece / parts);
+      for (const T* row : std::span(rows, count)) {
+        if (row) prefetch_range(row + depth.first, depth.count * sizeof(T));
+      }
+      const Range share = Range{0, runs_ * run_stride_}.part(piece % parts, parts, kLineUnits<T>);
+      for (int run = 0; run < runs_; ++run) {
+        const Range columns = share.overlap({run * run_stride_, run_size_});
+        if (columns.count == 0) continue;
+        const Matrix b = source_.gate[run].from(depth.first, columns.first - run * run_stride_);
+        T* sums = target + piece / parts * block_stride_ + columns.first;
+        kernels_.multiply_unpacked(rows, count, depth, b, columns.count, sums, prepared_size());
+      }
+    }
+  }
+
+  void multiply(Index slab, const Product<T>& product, T*) const override {
+    const Range units = this->units(slab);
+    for (Index i = 0; i < product.rows; ++i) {
+      for (int gate = 0; gate < source_.gates; ++gate) {
+        const T* sums = product.a[i] + gate * (runs_ > 1 ? run_stride_ : source_.units);
+        T* c = product.c + i * product.c_stride + gate * this->gate_stride(slab);
+        kernels_.add_rows(source_.bias + this->first_column(slab, gate), sums + units.first,
+                          blocks_, block_stride_, units.count, c);
+      }
+    }
+  }
+
+ private:
+  // A row of the matrix lies in one run of memory, or in one for each gate.
+  const int runs_;
+  const Index run_size_;
+  const Index run_stride_;
+  const Index block_stride_;
+};
+
+}  // namespace jaxrnn

@@ -1,0 +1,74 @@
+#include "passes/workloads.h"
+
+#include <span>
+
+#include "base/panels.h"
+#include "base/quantized.h"
+#include "passes/steps.h"
+
+namespace jaxrnn {
+namespace {
+
+constexpr double kGateCycles = 10;  // a stage, for one vector of one gate
+
+// Some gates of one of the problem's matrices, as FWD multiplies by them.
+WeightSource forward_source(const Problem& p, Array matrix, Index depth, Index units, Range gates) {
+  WeightSource source = {.depth = depth, .units = units, .gates = static_cast<int>(gates.count)};
+  Index gate_size = units, stride = p.columns_of(matrix);
+  if (p.panel_width) {
+    source.layout = Layout::kPanels;
+    gate_size = round_up(units, p.panel_width) * panel_rows(depth);
+    stride = p.panel_width;
+  } else if (p.quantized) {
+    source.layout = Layout::kInt8;
+    gate_size = quantized_offset(round_up(units, kQuadColumns), ceil_div(depth, kQuadDepth));
+    source.scales = p.in[scales_of(matrix)].as<float>() + gates.first * units;
+    source.sums = p.in[sums_of(matrix)].as<std::int32_t>() + gates.first * units;
+    source.data_quantization = p.in[Array::kDataQuantization].as<float>();
+  }
+  const bool apart = p.split_gates && matrix != Array::kProjection;
+  for (int i = 0, gate = gates.first; i < gates.count; ++i, ++gate) {
+    source.gate[i] = apart ? Matrix{p.in[gate_of(matrix, gate)], units}
+                           : Matrix{p.in[matrix] + gate * gate_size, stride};
+  }
+  return source;
+}
+
+WeightSource transposed(const WeightSource& source) {
+  return {.layout = Layout::kTransposed,
+          .depth = source.gates * source.units,
+          .units = source.depth,
+          .gate = {source.gate[0]},
+          .hoisted = source.hoisted};
+}
+
+}  // namespace
+
+Workload make_workload(Pass pass, const Problem& p, Index lanes) {
+  const bool forward = pass == Pass::kForward;
+  Workload workload = {.name = forward ? "FWD" : "BWD",
+                       .rows = p.rows,
+                       .steps = p.steps,
+                       .descending = p.reverse == forward,
+                       .lengths = count_steps(p),
+                       .stages = p.cell->stages,
+                       .prepares_operands = forward,
+                       .tile_cycles = kGateCycles * p.gate_columns() / lanes,
+                       .exchanged = forward ? p.input_size : 0};
+  workload.matrices.reserve(kMaxStages + 1);
+  for (const StageSpec& stage : std::span(p.cell->stage, p.cell->stages)) {
+    const WeightSource source = forward_source(p, matrix_of(stage), p.operand_size(stage),
+                                               p.units(stage), {stage.first_gate, stage.gates});
+    workload.matrices.push_back(forward ? source : transposed(source));
+    workload.exchanged += workload.matrices.back().depth;
+  }
+  if (!forward && !p.out[Array::kX]) return workload;
+  WeightSource kernel =
+      forward_source(p, Array::kKernel, p.input_size, p.hidden_size, {0, p.cell->gates});
+  kernel.bias = p.in[Array::kBias];
+  kernel.hoisted = true;
+  workload.matrices.push_back(forward ? kernel : transposed(kernel));
+  return workload;
+}
+
+}  // namespace jaxrnn

@@ -1,0 +1,148 @@
+// Holds the values of a block of rows, and runs every instruction on them but the products.
+//
+// A run of instructions takes a *strip* of a few rows at a time, each instruction as one vector
+// loop, so that the values stay in L1 and choosing an instruction costs little beside running it.
+
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "program/schedule.h"
+#include "runtime/scratch.h"
+
+namespace jaxrnn {
+
+template <class T>
+class InstructionRunner {
+ public:
+  // The history has room for `capacity` rows.
+  InstructionRunner(const Loop& loop, const Kernels<T>& kernels, Index group, Range rows,
+                    Index capacity, Scratch& scratch)
+      : loop_(loop),
+        kernels_(kernels),
+        operations_(kernels.operations()),
+        group_(group),
+        first_row_(rows.first) {
+    const Index row_bytes = std::max<Index>(loop.program.sizes[kStrip], 1) * sizeof(T);
+    const Index fitting = std::clamp<Index>(kStripBytes / row_bytes, 1, kMostStripRows);
+    strip_rows_ = ceil_div(rows.count, ceil_div(rows.count, fitting));
+    const Index counts[kSpaces] = {1, rows.count, strip_rows_, capacity};
+    for (Space space : {kShared, kState, kStrip, kHistory}) {
+      const Index stride = padded_stride<T>(loop.program.sizes[space]);
+      block_.first[space] = scratch.take_zeros<T>(counts[space] * stride);
+      block_.stride[space] = space == kShared ? 0 : stride;
+    }
+  }
+
+  // The values of the step that has these rows of the chunk.
+  Rows<T> rows_at(Range step) const {
+    Rows<T> rows = block_;
+    rows.count = step.count;
+    rows.first[kHistory] += step.first * rows.stride[kHistory];
+    return rows;
+  }
+
+  Matrix history() const { return {Data::of(block_.first[kHistory]), block_.stride[kHistory]}; }
+
+  void run(Instructions instructions, Index time, Range step) const {
+    Rows<T> strip = rows_at(step);
+    for (Index row = 0; row < step.count; row += strip_rows_) {
+      strip.count = smaller(strip_rows_, step.count - row);
+      for (const Instruction& it : instructions) {
+        if (it.kind == Kind::kPointwise) {
+          operations_[it.operation].run(it, strip);
+        } else if (it.kind == Kind::kLoad) {
+          load(it, strip, time, first_row_ + row);
+        } else if (it.kind == Kind::kStore) {
+          store(it, strip, time, first_row_ + row);
+        } else if (it.kind == Kind::kLookup) {
+          look_up(it, strip);
+        } else {
+          fill(it, strip);
+        }
+      }
+      for (Space space : {kState, kHistory})
+        strip.first[space] += strip.count * strip.stride[space];
+    }
+  }
+
+  // All that some rows keep from one step to the next.
+  std::vector<T> save(Range rows) const {
+    std::vector<T> saved(block_.first[kShared], block_.first[kShared] + shared_size());
+    const T* states = block_.first[kState] + rows.first * block_.stride[kState];
+    saved.insert(saved.end(), states, states + rows.count * block_.stride[kState]);
+    return saved;
+  }
+
+  void restore(const std::vector<T>& saved) const {
+    std::copy_n(saved.begin(), shared_size(), block_.first[kShared]);
+    std::copy(saved.begin() + shared_size(), saved.end(), block_.first[kState]);
+  }
+
+ private:
+  using Bit = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+
+  static constexpr Index kStripBytes = 16 << 10;
+  static constexpr Index kMostStripRows = 16;
+
+  Index shared_size() const { return loop_.program.sizes[kShared]; }
+
+  void fill(const Instruction& it, const Rows<T>& strip) const {
+    const T value = std::bit_cast<T>(static_cast<Bit>(it.position));
+    for (Index i = 0; i < strip.count; ++i) {
+      std::fill_n(strip.at(it.target) + i * strip.stride[it.target.space], it.width, value);
+    }
+  }
+
+  void load(const Instruction& it, const Rows<T>& strip, Index time, Index row) const {
+    const Matrix source = loop_.operands[it.array].at(group_, time, row).from(0, it.position);
+    const Index stride = strip.stride[it.target.space];
+    read(source, stride > 0 ? strip.count : 1, it.width, strip.at(it.target), stride);
+  }
+
+  void look_up(const Instruction& it, const Rows<T>& strip) const {
+    for (Index i = 0; i < strip.count; ++i) {
+      const T lane = strip.at(it.sources[0])[i * strip.stride[it.sources[0].space]];
+      const Index row =
+          std::clamp<Index>(std::bit_cast<std::make_signed_t<Bit>>(lane), 0, it.count - 1);
+      T* target = strip.at(it.target) + i * strip.stride[it.target.space];
+      read(loop_.operands[it.array].at(group_, 0, row), 1, it.width, target, 0);
+    }
+  }
+
+  void read(Matrix source, Index rows, Index width, T* target, Index stride) const {
+    if (source.data.dtype != DType::kU8) return kernels_.load(source, rows, width, target, stride);
+    for (Index i = 0; i < rows; ++i) {
+      std::transform(source.row(i).as<char>(), source.row(i).as<char>() + width,
+                     target + i * stride,
+                     [](char flag) { return std::bit_cast<T>(Bit{flag != 0}); });
+    }
+  }
+
+  void store(const Instruction& it, const Rows<T>& strip, Index time, Index row) const {
+    const Tensor& result = loop_.results[it.array];
+    if (row >= result.rows) return;
+    const Matrix target = result.at(group_, time, row).from(0, it.position);
+    const Index stride = strip.stride[it.sources[0].space],
+                rows = smaller(strip.count, result.rows);
+    const T* source = strip.at(it.sources[0]);
+    if (target.data.dtype != DType::kU8)
+      return kernels_.store(source, stride, rows, it.width, target);
+    for (Index i = 0; i < rows; ++i) {
+      std::transform(source + i * stride, source + i * stride + it.width, target.row(i).as<char>(),
+                     [](T flag) { return std::bit_cast<Bit>(flag) != 0; });
+    }
+  }
+
+  const Loop& loop_;
+  const Kernels<T>& kernels_;
+  const Operation<T>* const operations_;
+  const Index group_;
+  const Index first_row_;
+  Index strip_rows_;
+  Rows<T> block_ = {};
+};
+
+}  // namespace jaxrnn

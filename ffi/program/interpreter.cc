@@ -1,0 +1,151 @@
+// Bytecode as a program for the engine.
+//
+// Each run of products is a stage, whose tiles the threads share. So is each run of other
+// instructions, which one thread takes.
+
+#include "program/interpreter.h"
+
+#include "engine/groups.h"
+#include "engine/program.h"
+#include "program/instructions.h"
+#include "program/schedule.h"
+
+namespace jaxrnn {
+namespace {
+
+template <class T>
+class Interpreter final : public Program<T> {
+  using Base = Program<T>;
+  using Base::engine_, Base::rows_, Base::weights;
+
+ public:
+  Interpreter(const Engine<T>& engine, const RowTask<T>& task, Team& team, const Loop& loop,
+              const Schedule& schedule, Index group)
+      : Base(engine, task, team),
+        loop_(loop),
+        schedule_(schedule),
+        group_(group),
+        runner_(loop, engine.kernels, group, task.rows, this->capacity_, this->scratch_) {
+    if (task.step > 0) {
+      runner_.restore(task.states);
+    } else {
+      runner_.run(loop.program.sections[kEnter], 0, {0, rows_.count});
+    }
+  }
+
+ private:
+  Index list_rows(Index, Index) override { return rows_.count; }
+
+  // The end of a step shares a stage with the start of the next, which saves the threads a meeting.
+  void run_stage(int s, const Step& step, const WorkItem& item) const override {
+    if (s % 2 == 1) return run_products(schedule_.stages[s], step, item);
+    if (item.index > 0) return;
+    if (s == 0) {
+      const Index onward = loop_.reverse ? -1 : 1;
+      const Range before = {step.rows.first - rows_.count, rows_.count};
+      if (before.first >= 0) runner_.run(schedule_.tail, step.time - onward, before);
+      const Index next = std::clamp<Index>(step.time + onward, 0, loop_.steps - 1);
+      queue_prefetches(step.time, next, *this->workspaces_[item.member].prefetch);
+    }
+    runner_.run(schedule_.stages[s], step.time, step.rows);
+  }
+
+  void run_products(Instructions products, const Step& step, const WorkItem& item) const {
+    const Rows<T> rows = runner_.rows_at(step.rows);
+    for (const Instruction& it : products) {
+      const Operand &operand = it.sources[0], &addend = it.sources[1];
+      const Index matrix = schedule_.matrix_of(it);
+      const bool is_last = &it == &products.back();
+      const Weights<T>& next = weights(schedule_.matrix_of(is_last ? products[0] : (&it)[1]));
+      this->for_each_tile(matrix, {0, rows.count}, item, [&](const Tile& tile) {
+        const auto corner = [&](const Operand& at) {
+          return rows.at(at) + tile.rows.first * rows.stride[at.space] +
+                 weights(matrix).units(tile.slab).first;
+        };
+        const Index next_slab = smaller(is_last ? tile.next_slab : tile.slab, next.slabs() - 1);
+        const Product<T> product = {.c = corner(it.target),
+                                    .c_stride = rows.stride[it.target.space],
+                                    .addend = addend ? corner(addend) : nullptr,
+                                    .addend_stride = addend ? rows.stride[addend.space] : 0,
+                                    .next_b = next.start_of(next_slab)};
+        this->multiply(matrix, tile, product, [&](Index row) {
+          return rows.at(operand) + row * rows.stride[operand.space];
+        });
+      });
+    }
+  }
+
+  // For the products to fetch: what this step will write, and what the next will read.
+  void queue_prefetches(Index time, Index next, PrefetchQueue& queue) const {
+    queue.clear();
+    if (engine_.weights.empty() || rows_.count < engine_.kernels.strip_rows) return;
+    for (const Instruction& it : loop_.program.sections[kStep]) {
+      const bool loads = it.kind == Kind::kLoad;
+      if (!(loads || it.kind == Kind::kStore) || it.position > 0) continue;
+      const Tensor& tensor = (loads ? loop_.operands : loop_.results)[it.array];
+      const Matrix rows = tensor.at(group_, loads ? next : time, rows_.first);
+      queue.add(rows.data.address, rows_.count * rows.stride * size_of(rows.data.dtype));
+    }
+  }
+
+  // The weights' gradients are summed while their operands are still in cache.
+  void end_chunk(Range chunk, const Step& last) override {
+    runner_.run(schedule_.tail, last.time, last.rows);
+    const std::vector<OuterSum> terms = outer_sums(loop_, group_, runner_.history(), chunk.count);
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      engine_.sums[i].add(this->task_.segment, terms[i], this->team_);
+    }
+  }
+
+  void save_rows(RowTask<T>& task) const override {
+    task.states = runner_.save({rows_.count, task.rows.count});
+  }
+
+  void finish() override { runner_.run(loop_.program.sections[kLeave], 0, {0, rows_.count}); }
+
+  const Loop& loop_;
+  const Schedule& schedule_;
+  const Index group_;
+  const InstructionRunner<T> runner_;
+};
+
+template <class T>
+void run_groups(const Loop& loop, const Resources& resources) {
+  const Schedule schedule(loop.program);
+  const Kernels<T>& kernels = resources.settings.kernels<T>();
+  const double cycles = pointwise_cycles(loop.program, kernels);
+  double each_row = cycles * kVectorFmasPerCycle * kernels.lanes;
+  for (Section section : {kStep, kSums}) {
+    for (const Instruction& it : loop.program.sections[section]) {
+      if (it.is_product() || it.kind == Kind::kOuter) each_row += 1.0 * it.count * it.width;
+    }
+  }
+  const double each_group = each_row * (1.0 * loop.rows * loop.steps + 8);
+  for_each_group(loop.groups, each_group, resources, [&](Index group, const Resources& own) {
+    Engine<T> engine(make_workload(loop, schedule, group, cycles), own);
+    engine.template run<Interpreter<T>>(loop, schedule, group);
+  });
+}
+
+// A gradient needs many results, each often less than a huge page, which XLA lays end to end.
+void advise_results(const Loop& loop) {
+  const auto start = [](const Tensor& it) { return reinterpret_cast<Index>(it.data.address); };
+  std::vector<Tensor> results = loop.results;
+  std::ranges::sort(results, {}, start);
+  for (auto first = results.begin(), it = first; it != results.end(); ++it) {
+    const Index end = start(*it) + it->bytes();
+    if (it + 1 != results.end() && start(it[1]) <= end + kCacheLine) continue;
+    advise_huge_pages(first->data.address, end - start(*first));
+    first = it + 1;
+  }
+}
+
+}  // namespace
+
+void run_loop(const Loop& loop, const Resources& resources) {
+  advise_results(loop);
+  if (loop.program.lane == DType::kF64) return run_groups<double>(loop, resources);
+  run_groups<float>(loop, resources);
+}
+
+}  // namespace jaxrnn
