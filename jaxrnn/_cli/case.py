@@ -21,7 +21,6 @@ FLOAT_TYPES = ("float32", "float64", "bfloat16", "float16")
 FIXED_SCALE_TYPES = ("u8u8u8u8", "u8u8u8f32", "f32u8f32u8", "f32u8f32f32")
 """oneDNN's configurations: the types of the initial h, x, the final h and y."""
 TYPES = (*FLOAT_TYPES, "int8", *FIXED_SCALE_TYPES)
-_MATRICES = ("kernel", "recurrent_kernel", "projection")
 
 MAX_SIZE = 2**31 - 1
 MAX_LAYERS = 1000
@@ -82,7 +81,7 @@ class Case:
                 f"{sizes}: dic differs from dhc, which takes an LSTM's projection, "
                 f"but --cell is {self.cell}."
             )
-        if self.is_quantized and max(rows for rows, _ in self._matrix_shapes) > DEEPEST:
+        if self.is_quantized and max(rows for rows, _, _ in self._matrices) > DEEPEST:
             raise UsageError(f"{sizes}: an int8 matrix may have at most {DEEPEST} rows.")
 
     @property
@@ -121,13 +120,12 @@ class Case:
         return form(input_size, size, activation=Activation(str(self.activation)))
 
     @property
-    def _matrix_shapes(self) -> list[tuple[int, ...]]:
-        weights = [item for cell in self.cells for item in cell.weight_shapes.items()]
-        return [shape for name, shape in weights if name in _MATRICES] * len(self.directions)
+    def _matrices(self) -> list[tuple[int, int, int]]:
+        return [m for cell in self.cells for m in cell.matrices.values()] * len(self.directions)
 
     @property
     def _matrix_elements(self) -> int:
-        return sum(map(math.prod, self._matrix_shapes))
+        return sum(map(math.prod, self._matrices))
 
     def flops(self, pass_name: str) -> int:
         """FWD, BWD and UPD each do one multiply-add per matrix element, row and step."""

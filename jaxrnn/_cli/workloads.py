@@ -12,7 +12,7 @@ import numpy as np
 from jaxrnn._cli.case import Case
 from jaxrnn._cli.inference import Inference
 from jaxrnn._cli.network import Network, Operands, Results
-from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.cell import Arrays, Role
 
 
 class Workload(NamedTuple):
@@ -36,11 +36,11 @@ def _random_operands(network: Network) -> Operands:
         values *= 2 * bound
         return jax.device_put(values.astype(dtype, copy=False))
 
-    def weight(name: str, shape: tuple[int, ...]) -> jax.Array:
+    def weight(role: Role, shape: tuple[int, ...]) -> jax.Array:
         # The kernel keeps the size of its input. The recurrence shrinks it, so that even a linear
         # one stays finite and rounding errors die out.
-        bounds = {"kernel": math.sqrt(3), "recurrent_kernel": 1, "projection": math.sqrt(3)}
-        bound = bounds[name] / math.sqrt(shape[0]) if name in bounds else 0.5
+        gains = {Role.INPUT_MATRIX: 3, Role.RECURRENT_MATRIX: 1, Role.PROJECTION: 3}
+        bound = math.sqrt(gains[role] / shape[0]) if role in gains else 0.5
         return uniform(shape, case.float_type, bound)
 
     def states() -> dict[str, Arrays]:
@@ -53,7 +53,7 @@ def _random_operands(network: Network) -> Operands:
         }
 
     weights = {
-        place: {name: weight(name, shape) for name, shape in problem.cell.weight_shapes.items()}
+        place: {name: weight(*declared) for name, declared in problem.cell.weights.items()}
         for place, problem in network.layers()
     }
     x = uniform((*rows, case.sizes.input_size), case.float_type)

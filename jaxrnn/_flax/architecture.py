@@ -16,6 +16,7 @@ from jaxrnn._flax.initializers import Initializer
 from jaxrnn._layers import checks
 from jaxrnn._layers.composites import MERGES, Bidirectional, Stack
 from jaxrnn._layers.recurrent import RecurrentLayer
+from jaxrnn._plain.cell import Role
 
 SHARED_OPTIONS = (("kernel", True), ("clip", None), ("recurrent_dropout", 0.0), ("zoneout", 0.0))
 """The name and default of each option that all three kinds of layer have, besides `use_bias`."""
@@ -77,18 +78,18 @@ class Architecture:
         forget_bias: float = 0.0,
     ) -> Tree:
         """A `Parameter` for each weight."""
-        gates = self._gate_columns // self.hidden_size
-        orthogonal = initializers.orthogonal(gates)
-        by_name = {
-            "kernel": initializers.drawn_wide(kernel_init),
-            "projection": initializers.drawn_wide(kernel_init),
-            "recurrent_kernel": initializers.drawn_wide(recurrent_kernel_init or orthogonal),
-            "bias": initializers.with_forget_bias(bias_init, forget_bias)
-            if forget_bias
-            else bias_init,
-            "candidate_bias": bias_init,
-            "peephole": initializers.ZEROS,
+        cell = self._template(1)._cell
+        orthogonal = initializers.orthogonal(cell.gates)
+        by_role = {
+            Role.INPUT_MATRIX: initializers.drawn_wide(kernel_init),
+            Role.RECURRENT_MATRIX: initializers.drawn_wide(recurrent_kernel_init or orthogonal),
+            Role.PROJECTION: initializers.drawn_wide(kernel_init),
+            Role.BIAS: bias_init,
+            Role.VECTOR: initializers.ZEROS,
         }
+        by_name = {name: by_role[weight.role] for name, weight in cell.weights.items()}
+        if forget_bias:
+            by_name["bias"] = initializers.with_forget_bias(bias_init, forget_bias)
         return jax.tree.map_with_path(
             lambda path, leaf: Parameter(by_name[path[-1].key], leaf.shape),
             self._shapes(input_size),

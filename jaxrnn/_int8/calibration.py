@@ -14,6 +14,7 @@ from jaxrnn._layers.layer import pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.weighted import CellLayer
+from jaxrnn._plain.cell import Role
 from jaxrnn._plain.problem import RUN
 
 
@@ -45,7 +46,7 @@ class _Probe(RecurrentLayer):
             runs = (steps.control & RUN) != 0
             x = jnp.where(runs if steps.time_major else jnp.moveaxis(runs, 0, -2), x, 0)
         seen = [x, y, self.layer._state_from(carry).get("h", jnp.zeros(0))]
-        if "projection" in self.layer._cell.weight_shapes:
+        if self.layer._cell.names(Role.PROJECTION):
             seen.append(jnp.array([-1, 1]))  # The bounds of h before it is projected.
         return _extremes(*seen), y
 

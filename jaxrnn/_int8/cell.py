@@ -7,7 +7,7 @@ import jax
 
 from jaxrnn._int8.data import Code
 from jaxrnn._int8.matrix import Int8Matrix, Layout, stored_names
-from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.cell import Arrays, Cell, Weight
 
 FIXED_CODE = "data_quantization"
 """The operand [data_scale, data_shift]. Without it, each row of data is scaled by itself."""
@@ -49,15 +49,13 @@ class Int8Cell(Cell):
         return {}
 
     @property
+    def weights(self) -> dict[str, Weight]:
+        return self.original.weights
+
+    @property
     def layouts(self) -> dict[str, Layout]:
         """The matrices that are int8."""
-        gates = {"kernel": self.original.gates, "recurrent_kernel": self.original.gates}
-        gates["projection"] = 1
-        return {
-            name: Layout(shape[0], gates[name], shape[1] // gates[name])
-            for name, shape in self.original.weight_shapes.items()
-            if name in gates
-        }
+        return {name: Layout(*sizes) for name, sizes in self.original.matrices.items()}
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:

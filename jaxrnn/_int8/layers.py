@@ -98,6 +98,9 @@ class Quantized(WeightedLayer):
     def _cell(self) -> Int8Cell:
         return self.cell
 
+    def _stored(self, name: str) -> Any:
+        return getattr(self, name)
+
     def _matrix_shape(self, name: str) -> tuple[int, int]:
         layout = self.cell.layouts[name]
         return layout.depth, layout.width
@@ -123,9 +126,9 @@ class Quantized(WeightedLayer):
             integer_types |= {values: "int8", sums: "int32"}
         weights = {}
         for name, shape in self.cell.weight_shapes.items():
-            if name == FIXED_CODE or (name.endswith("bias") and getattr(self, name) is None):
+            if name == FIXED_CODE or (self._is_optional(name) and self._stored(name) is None):
                 continue
-            weight = checks.as_array(self._name, name, getattr(self, name))
+            weight = checks.as_array(self._name, name, self._stored(name))
             dtype = integer_types.get(name, "float32")
             if name not in integer_types and weight.dtype in checks.FLOAT_TYPES:
                 weight = weight.astype(dtype)
@@ -185,6 +188,20 @@ class QuantizedRecurrent(Quantized, CellLayer):
             return super()._zero_carry(batch_shape, jnp.float32 if dtype is None else dtype)
         state = self._state_from(super()._zero_carry(batch_shape, jnp.float32))
         return self._carry_from(state | {"h": self._converted("h", state["h"], jnp.uint8)})
+
+
+@pytree
+class QuantizedWithVectors(QuantizedRecurrent):
+    """For a cell with weights that `Quantized` has no field for.
+
+    A further field there, even one that is None, would change the tree that checkpoints hold.
+    """
+
+    _: dataclasses.KW_ONLY
+    vectors: Arrays
+
+    def _stored(self, name: str) -> Any:
+        return self.vectors.get(name, getattr(self, name, None))
 
 
 @pytree

@@ -19,6 +19,7 @@ from jaxrnn._int8.layers import (
     QuantizedDense,
     QuantizedRecurrent,
     QuantizedSum,
+    QuantizedWithVectors,
     output_type_name,
 )
 from jaxrnn._int8.matrix import DEEPEST, quantize_matrix, stored_names
@@ -175,12 +176,11 @@ def _convert(layer: Any, code: Code | None, per_channel: bool, as_bytes: bool) -
             return QuantizedSum(forward, backward, merge=layer.merge, **fixed)
         return Bidirectional(forward, backward, merge=layer.merge)
     cell = Int8Cell.of(layer._cell)
-    return (QuantizedRecurrent if cell.state_sizes else QuantizedDense)(
-        cell=cell,
-        output_dtype="uint8" if as_bytes else "float32",
-        **_stored_weights(cell, layer._checked_weights(), per_channel),
-        **fixed,
-    )
+    stored = _stored_weights(cell, layer._checked_weights(), per_channel) | fixed
+    kind: Any = QuantizedRecurrent if cell.state_sizes else QuantizedDense
+    if others := stored.keys() - {field.name for field in dataclasses.fields(kind)}:
+        kind = functools.partial(QuantizedWithVectors, vectors={k: stored.pop(k) for k in others})
+    return kind(cell=cell, output_dtype="uint8" if as_bytes else "float32", **stored)
 
 
 @functools.partial(jax.jit, static_argnames=("cell", "per_channel"))

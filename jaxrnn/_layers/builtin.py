@@ -19,12 +19,12 @@ class BuiltinLayer(CellLayer):
     """A float layer with options."""
 
     kernel: Any
-    recurrent_dropout: float
-    zoneout: float
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
 
     def _next_state(self, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arrays:
-        """The layer's function in formulas.py."""
-        raise NotImplementedError
+        """The step for the engine. A layer with options has its own, in formulas.py."""
+        return self._cell.forward(w, a, state)[0]
 
     def _input_size(self, gates: int, hidden_size: int) -> int:
         return gates * hidden_size if self.kernel is None else self._matrix_shape("kernel")[0]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxrnn._layers import checks
-from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.cell import Arrays, Cell, Role
 from jaxrnn._plain.problem import accumulation_dtype
 
 
@@ -42,18 +42,17 @@ def initial_weights(
             f"{cell.gates * cell.hidden_size} for {cell.hidden_size} units, got {cell.input_size}."
         )
     weights: dict[str, Any] = {}
-    keys = dict(
-        zip(("kernel", "recurrent_kernel", "projection"), jax.random.split(key, 3), strict=True)
-    )
-    for name, shape in cell.weight_shapes.items():
-        if name == "recurrent_kernel":
-            weights[name] = orthogonal_per_gate(keys[name], shape, cell.gates, dtype)
-        elif name == "kernel" and kernel is None:
+    drawn = (Role.INPUT_MATRIX, Role.RECURRENT_MATRIX, Role.PROJECTION)
+    keys = dict(zip(drawn, jax.random.split(key, 3), strict=True))
+    for name, (role, shape) in cell.weights.items():
+        if role is Role.RECURRENT_MATRIX:
+            weights[name] = orthogonal_per_gate(keys[role], shape, cell.gates, dtype)
+        elif role is Role.INPUT_MATRIX and kernel is None:
             weights[name] = None
-        elif name in keys:
+        elif role in keys:
             draw = jax.nn.initializers.lecun_normal()
-            weights[name] = draw(keys[name], shape, accumulation_dtype(dtype)).astype(dtype)
-        elif use_bias or not name.endswith("bias"):
+            weights[name] = draw(keys[role], shape, accumulation_dtype(dtype)).astype(dtype)
+        elif use_bias or role is not Role.BIAS:
             weights[name] = jnp.zeros(shape, dtype)
     return weights
 

@@ -11,7 +11,7 @@ from jaxrnn._layers.layer import Layer, shape_of
 from jaxrnn._layers.recurrent import NO_LAYER_AXIS, Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._ops.autodiff import run_fused
-from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.cell import Arrays, Cell, Role
 from jaxrnn._plain.problem import accumulation_dtype
 
 TRANSPOSED = (
@@ -45,7 +45,7 @@ class WeightedLayer(Layer):
         return shape[-2], shape[-1]
 
     def _is_optional(self, name: str) -> bool:
-        return name in ("bias", "candidate_bias")
+        return name in self._cell.names(Role.BIAS)
 
     def _checked_weights(self) -> Arrays:
         weights, cell = {}, self._cell

@@ -21,7 +21,7 @@ from jax.interpreters import ad, mlir
 from jaxrnn._ops import rules
 from jaxrnn._ops.primitives import bind, bwd_p, define, fwd_p, jvp_of, upd_p
 from jaxrnn._plain import passes
-from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.cell import Arrays, Role
 from jaxrnn._plain.panels import without_panels
 from jaxrnn._plain.problem import Problem
 
@@ -55,7 +55,7 @@ def _trainable_forward(problem: Problem, primals: dict[str, Any]) -> tuple[Array
 
 def _trainable_backward(problem: Problem, saved: Any, cotangents: Arrays) -> tuple[Any]:
     operands, tape, wanted = saved
-    read = _only(operands, "control", "kernel", "recurrent_kernel", "peephole", "projection")
+    read = _only(operands, "control", *problem.cell.names(*set(Role) - {Role.BIAS}))
     of_rows = tuple(name for name in wanted if not problem.is_weight(name))
     gradients = bind(bwd_p, problem, {"tape": tape, **cotangents, **read}, ("tape", *of_rows))
     if of_weights := tuple(name for name in wanted if problem.is_weight(name)):

@@ -12,7 +12,7 @@ from jaxrnn._layers.layer import STATIC, pytree, shape_of
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.weighted import CellLayer, WeightedLayer
-from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.cell import Arrays, Cell, Role
 from jaxrnn._plain.panels import WIDEST, PanelCell
 
 LAYOUT_VERSION = 1
@@ -81,7 +81,7 @@ class Packed(WeightedLayer):
         weights = {}
         for name, shape in self._cell.weight_shapes.items():
             given = getattr(self.layer, name)
-            if given is None and self._is_optional(name):
+            if given is None and name in self.cell.names(Role.BIAS):
                 continue
             weights[name] = checks.as_float_array(self._name, name, given)
             if weights[name].shape != shape:

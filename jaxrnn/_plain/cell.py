@@ -1,4 +1,4 @@
-"""What a cell is: its sizes, and one step of it, forward and backward.
+"""What a cell is: its sizes, its weights, and one step of it, forward and backward.
 
 Forward, a cell takes `a = xW + b` and its state, and fills in a *record*: named fields that hold
 what the backward step needs. Backward, it overwrites some of those fields with gradients; the
@@ -7,7 +7,8 @@ first, "gates", always becomes the gradient of `a`. The records of all steps mak
 
 import abc
 import dataclasses
-from typing import ClassVar
+import enum
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,23 @@ def outer_sum(operand: jax.Array, gradient: jax.Array) -> jax.Array:
 def column_sum(gradient: jax.Array) -> jax.Array:
     """Σ gradient over all steps and rows: the gradient of a weight vector."""
     return gradient.sum(tuple(range(gradient.ndim - 1)))
+
+
+class Role(enum.Enum):
+    """What a weight does. How it is drawn, differentiated, quantised and packed follows from it."""
+
+    INPUT_MATRIX = enum.auto()
+    RECURRENT_MATRIX = enum.auto()
+    PROJECTION = enum.auto()
+    BIAS = enum.auto()
+    """Only ever added. So a layer may leave it out, and BWD does not get it."""
+    VECTOR = enum.auto()
+    """Any other weight with a value, or a few, for each hidden unit."""
+
+
+class Weight(NamedTuple):
+    role: Role
+    shape: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +79,36 @@ class Cell(abc.ABC):
         return {"h": self.output_size}
 
     @property
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every weight that the cell can have. Biases may be left out."""
+    def weights(self) -> dict[str, Weight]:
+        """Every weight that the cell can have, by the name that its layer and the kernels use."""
         width = self.gates * self.hidden_size
-        recurrent = {"recurrent_kernel": (self.output_size, width)} if self.state_sizes else {}
-        return {"kernel": (self.input_size, width), **recurrent, "bias": (width,)}
+        weights = {"kernel": Weight(Role.INPUT_MATRIX, (self.input_size, width))}
+        if self.state_sizes:
+            weights["recurrent_kernel"] = Weight(Role.RECURRENT_MATRIX, (self.output_size, width))
+        return weights | {"bias": Weight(Role.BIAS, (width,))}
+
+    def names(self, *roles: Role) -> list[str]:
+        """Those of the weights that have one of these roles."""
+        return [name for name, weight in self.weights.items() if weight.role in roles]
+
+    @property
+    def matrices(self) -> dict[str, tuple[int, int, int]]:
+        """The rows, the gates and the columns in one gate, of each weight that is a matrix."""
+        gates = {
+            Role.INPUT_MATRIX: self.gates,
+            Role.RECURRENT_MATRIX: self.gates,
+            Role.PROJECTION: 1,
+        }
+        return {
+            name: (shape[0], gates[role], shape[1] // gates[role])
+            for name, (role, shape) in self.weights.items()
+            if role in gates
+        }
+
+    @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The arrays that hold the weights. int8 and packed matrices have shapes of their own."""
+        return {name: weight.shape for name, weight in self.weights.items()}
 
     @property
     @abc.abstractmethod

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.nn import sigmoid
 
-from jaxrnn._plain.cell import Arrays, Cell, column_sum, join, outer_sum, parts
+from jaxrnn._plain.cell import Arrays, Cell, Role, Weight, column_sum, join, outer_sum, parts
 
 
 class GruCell(Cell):
@@ -14,8 +14,8 @@ class GruCell(Cell):
     gates = 3
 
     @property
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {**super().weight_shapes, "candidate_bias": (self.hidden_size,)}
+    def weights(self) -> dict[str, Weight]:
+        return super().weights | {"candidate_bias": Weight(Role.BIAS, (self.hidden_size,))}
 
     @property
     def field_sizes(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.nn import sigmoid
 
-from jaxrnn._plain.cell import Arrays, Cell, column_sum, join, outer_sum, parts
+from jaxrnn._plain.cell import Arrays, Cell, Role, Weight, column_sum, join, outer_sum, parts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,13 +31,13 @@ class LstmCell(Cell):
         return {"c": self.hidden_size, "h": self.output_size}
 
     @property
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = super().weight_shapes
+    def weights(self) -> dict[str, Weight]:
+        weights, k = super().weights, self.hidden_size
         if self.peephole:
-            shapes["peephole"] = (3, self.hidden_size)
+            weights["peephole"] = Weight(Role.VECTOR, (3, k))
         if self.projection_size:
-            shapes["projection"] = (self.hidden_size, self.projection_size)
-        return shapes
+            weights["projection"] = Weight(Role.PROJECTION, (k, self.projection_size))
+        return weights
 
     @property
     def field_sizes(self) -> dict[str, int]:
