@@ -109,6 +109,20 @@ class Case:
         inputs = [sizes.input_size] + [sizes.output_size] * (sizes.layers - 1)
         return [self._cell(input_size) for input_size in inputs]
 
+    @property
+    def stacks(self) -> list[dict[str, Cell]]:
+        """The cells of each stack by their place, such as "layer_0/forward/"."""
+        alone = self.sizes.layers == len(self.directions) == 1
+        return [
+            {"" if alone else f"layer_{i}/{direction}/": cell for i, cell in enumerate(self.cells)}
+            for direction in self.directions
+        ]
+
+    @property
+    def places(self) -> dict[str, Cell]:
+        """All the cells by their place, in the order in which they run."""
+        return {place: cell for stack in self.stacks for place, cell in stack.items()}
+
     def _cell(self, input_size: int) -> Cell:
         size = self.sizes.hidden_size
         if self.cell.endswith("lstm"):

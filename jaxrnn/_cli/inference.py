@@ -1,52 +1,17 @@
-"""Inference, which goes through the public layers just as a user's call does."""
+"""Inference: one call of the layer, quantised if the case says so."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 import jaxrnn
-from jaxrnn._cli.case import FIXED_SCALE_TYPES, Case
+from jaxrnn._cli import model
+from jaxrnn._cli.case import FIXED_SCALE_TYPES
 from jaxrnn._cli.network import Network, Operands
 from jaxrnn._plain.cell import Arrays
 
 _DATA_SHIFT = 128.0
-
-
-def _one_layer(case: Case, weights: Arrays) -> Any:
-    given: dict[str, Any] = dict(weights)
-    if case.cell.endswith("lstm"):
-        return jaxrnn.LSTM(**given)
-    if case.cell.endswith("gru"):
-        return jaxrnn.GRU(**given, reset_after=case.cell == "gru")
-    form = jaxrnn.SimpleRNN if case.cell == "rnn" else jaxrnn.Dense
-    return form(**given, activation=str(case.activation))
-
-
-def _whole_layer(network: Network, weights: dict[str, Arrays]) -> Any:
-    case = network.case
-    stacks = [[_one_layer(case, weights[place]) for place in stack] for stack in network.stacks]
-    if case.cell == "dense":
-        return stacks[0][0]
-    if len(stacks) == 2:
-        return jaxrnn.Bidirectional(*map(jaxrnn.Stack, stacks), merge=case.direction)
-    stack = jaxrnn.Stack(stacks[0])
-    return jaxrnn.Reversed(stack) if case.direction == "reverse" else stack
-
-
-def _call(network: Network, layer: Any, x: jax.Array, states: dict[str, Arrays]) -> Arrays:
-    """Calls the layer, with states and outputs named as in `Network`."""
-    if network.case.cell == "dense":
-        return {"y": layer(x)}
-
-    def as_carry(state: Arrays) -> Any:
-        return (state["c"], state["h"]) if "c" in state else state["h"]
-
-    carries = [tuple(as_carry(states[place]) for place in stack) for stack in network.stacks]
-    carry, y = layer(x, tuple(carries) if len(carries) == 2 else carries[0], time_major=True)
-    names = [place + name for place, one in network.layers() for name in one.cell.state_sizes]
-    return {"y": y, **dict(zip(names, jax.tree.leaves(carry), strict=True))}
 
 
 class Inference:
@@ -54,7 +19,7 @@ class Inference:
 
     def __init__(self, network: Network, operands: Operands) -> None:
         case, x, states = network.case, operands.x, operands.states
-        layer = _whole_layer(network, operands.weights)
+        layer = model.build(case, operands.weights)
         if case.dtype in FIXED_SCALE_TYPES:
             self._data_scale = 127 / _largest_value(network, operands)
             layer = jaxrnn.quantize(
@@ -73,7 +38,7 @@ class Inference:
         elif case.is_quantized:
             layer = jaxrnn.quantize(layer, weight_scale=str(case.weight_scale))
         self.arguments = (layer, x, states)
-        self.function: Callable[..., Arrays] = jax.jit(lambda *given: _call(network, *given))
+        self.function: Callable[..., Arrays] = jax.jit(lambda *given: model.call(case, *given))
 
     def _to_bytes(self, values: jax.Array) -> jax.Array:
         return jnp.round(values * self._data_scale + _DATA_SHIFT).astype(jnp.uint8)

@@ -1,25 +1,27 @@
 """One pass at a time through all the layers of a case.
 
-The layers' own gradient runs FWD, BWD and UPD as one program, so to time them apart they are
-chained here. Arrays that each layer has are kept in dicts by its place, such as "layer_0/forward/".
+JAX differentiates the layers, which gives FWD, BWD and UPD as one program. To time a pass alone,
+that program is replayed with what the earlier passes left as an argument, so that they become dead
+code. Arrays that each layer has are kept in dicts by its place.
 
 Between passes a tape has the leading group axis that the handlers take. Were it reshaped on its way
 into BWD, XLA would copy it before and after, even when it is donated.
 """
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
-import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Primitive
 
+from jaxrnn._cli import model
 from jaxrnn._cli.case import Case
 from jaxrnn._ops.primitives import bind, bwd_p, fwd_p, upd_p
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
-from jaxrnn._plain.problem import Problem
+
+_NAMES = {fwd_p: "fwd", bwd_p: "bwd", upd_p: "upd"}
 
 
 class Operands(NamedTuple):
@@ -40,100 +42,94 @@ class Results(NamedTuple):
     inputs: Arrays
 
 
-def _stacks(case: Case, dtype: np.dtype) -> list[dict[str, Problem]]:
-    alone = case.sizes.layers == len(case.directions) == 1
-    return [
-        {
-            "" if alone else f"layer_{i}/{direction}/": Problem(
-                cell, dtype, reverse=direction == "reverse", time_major=True
-            )
-            for i, cell in enumerate(case.cells)
-        }
-        for direction in case.directions
-    ]
+def _training_step(case: Case, operands: Operands) -> dict[str, Arrays]:
+    """The outputs of each pass."""
+
+    def call(x: jax.Array, states: dict[str, Arrays], weights: dict[str, Arrays]) -> Arrays:
+        return model.call(case, model.build(case, weights), x, states)
+
+    def labelled(by_place: dict[str, Arrays], prefix: str = "") -> Arrays:
+        return {at + prefix + k: v for at, arrays in by_place.items() for k, v in arrays.items()}
+
+    outputs, pullback = jax.vjp(call, operands.x, operands.states, operands.weights)
+    d_x, d_states, d_weights = pullback({"y": operands.dy, **labelled(operands.d_states)})
+    of_rows = {"d_x": d_x, **labelled(d_states, "d_")}
+    return {"fwd": outputs, "bwd": of_rows, "upd": labelled(d_weights, "d_")}
 
 
-def _labelled(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: array for name, array in arrays.items()}
+def _replay(
+    program: ClosedJaxpr, arguments: list[Any], run_pass: Callable[[JaxprEqn, list[Any]], Any]
+) -> list[Any]:
+    """Evaluates `program`, with `run_pass` for each equation that is a pass."""
+    jaxpr = program.jaxpr
+    values = dict(zip(jaxpr.constvars + jaxpr.invars, program.consts + arguments, strict=True))
 
+    def read(atoms: Any) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
-def _grouped(tape: jax.Array) -> jax.Array:
-    return tape.reshape(1, *tape.shape)
+    for equation in jaxpr.eqns:
+        primitive, given = equation.primitive, read(equation.invars)
+        if primitive in _NAMES:
+            made = run_pass(equation, given)
+        else:
+            made = primitive.bind(*given, **equation.params)
+        values.update(
+            zip(equation.outvars, made if primitive.multiple_results else [made], strict=True)
+        )
+    return read(jaxpr.outvars)
 
 
 class Network(NamedTuple):
-    """Each pass takes the operands and the tapes, and returns `Results`."""
+    """A case, and what is to compute each of its passes."""
 
     case: Case
-    stacks: list[dict[str, Problem]]
-    run_fwd: passes.Pass
-    run_bwd: passes.Pass
-    run_upd: passes.Pass
+    runners: dict[Primitive, passes.Pass]
 
     @classmethod
     def of_kernels(cls, case: Case) -> Self:
-        kernels = (functools.partial(bind, primitive) for primitive in (fwd_p, bwd_p, upd_p))
-        return cls(case, _stacks(case, case.float_type), *kernels)
+        return cls(case, {primitive: functools.partial(bind, primitive) for primitive in _NAMES})
 
     @classmethod
     def in_float64(cls, case: Case) -> Self:
-        stacks = _stacks(case, jnp.dtype("float64"))
-        return cls(case, stacks, passes.forward, passes.backward, passes.update)
-
-    def layers(self) -> Iterator[tuple[str, Problem]]:
-        for stack in self.stacks:
-            yield from stack.items()
+        """The reference, in plain JAX. It is to be given float64 operands."""
+        return cls(case, {fwd_p: passes.forward, bwd_p: passes.backward, upd_p: passes.update})
 
     def run(self, pass_name: str, operands: Operands, tapes: Arrays) -> Results:
-        if pass_name in ("inference", "fwd"):
-            return self._forward(operands, saves=pass_name == "fwd")
-        if pass_name == "upd":
-            return Results(self._update(operands, tapes), {}, {})
-        outputs, tapes = self._backward(operands, tapes)
-        if pass_name == "bwd+upd":
-            outputs |= self._update(operands, tapes)
-        return Results(outputs, tapes, {})
+        """To be called under `jit`, which drops the other passes."""
+        wanted = ["fwd"] if pass_name == "inference" else pass_name.split("+")
+        with jax.disable_jit():  # So that no pass is hidden inside a call.
+            step = functools.partial(_training_step, self.case)
+            program, shapes = jax.make_jaxpr(step, return_shape=True)(operands)
+        places, place_of_tape = iter(self.case.places), dict[Any, str]()
+        bottoms = {next(iter(stack)) for stack in self.case.stacks}
+        new_tapes: Arrays = {}
+        inputs: Arrays = {}
 
-    def _forward(self, operands: Operands, saves: bool) -> Results:
-        outputs: Arrays = {}
-        tapes, inputs, tops = {}, {}, []
-        for stack in self.stacks:
-            x = operands.x
-            for i, (place, problem) in enumerate(stack.items()):
-                if i > 0:
-                    inputs[place] = x
-                given = {"x": x, **operands.weights[place], **operands.states[place]}
-                results = self.run_fwd(problem, given, problem.outputs + ("tape",) * saves)
-                x = results.pop("y")
-                if saves:
-                    tapes[place] = _grouped(results.pop("tape"))
-                outputs |= _labelled(place, results)
-            tops.append(x)
-        concat = self.case.direction == "concat"
-        outputs["y"] = jnp.concatenate(tops, -1) if concat else functools.reduce(jnp.add, tops)
-        return Results(outputs, tapes, inputs)
+        def run_pass(equation: JaxprEqn, arrays: list[Any]) -> list[jax.Array]:
+            primitive, params = equation.primitive, equation.params
+            names, results = params["operands"], params["results"]
+            if primitive is fwd_p:
+                place = next(places)
+            else:
+                place = place_of_tape[equation.invars[names.index("tape")]]
+            if "tape" in results:
+                place_of_tape[equation.outvars[results.index("tape")]] = place
+            if _NAMES[primitive] not in wanted:
+                return primitive.bind(*arrays, **params)
 
-    def _backward(self, operands: Operands, tapes: Arrays) -> tuple[Arrays, Arrays]:
-        outputs: Arrays = {}
-        new_tapes, bottoms = {}, []
-        concat = self.case.direction == "concat"
-        tops = jnp.split(operands.dy, 2, -1) if concat else [operands.dy] * len(self.stacks)
-        for stack, dy in zip(self.stacks, tops, strict=True):
-            for place, problem in reversed(stack.items()):
-                read = {k: w for k, w in operands.weights[place].items() if not k.endswith("bias")}
-                tape = tapes[place].squeeze(0)
-                given = {"tape": tape, "y": dy, **operands.d_states[place], **read}
-                results = self.run_bwd(problem, given, ("tape", "x", *problem.cell.state_sizes))
-                dy, new_tapes[place] = results.pop("x"), _grouped(results.pop("tape"))
-                outputs |= _labelled(place + "d_", results)
-            bottoms.append(dy)
-        outputs["d_x"] = functools.reduce(jnp.add, bottoms)
-        return outputs, new_tapes
+            given = dict(zip(names, arrays, strict=True))
+            if "tape" in given:
+                given["tape"] = (tapes | new_tapes)[place].reshape(given["tape"].shape)
+            if primitive is fwd_p and place not in bottoms:
+                inputs[place] = given["x"]
+            if primitive is upd_p and place not in bottoms:
+                given["x"] = operands.inputs[place]
+            made = self.runners[primitive](params["problem"], given, results)
+            if (tape := made.get("tape")) is not None:
+                new_tapes[place] = tape.reshape(1, len(tape), -1, tape.shape[-1])
+            return [made[name] for name in results]
 
-    def _update(self, operands: Operands, tapes: Arrays) -> Arrays:
-        outputs: Arrays = {}
-        for place, problem in self.layers():
-            given = {"x": operands.inputs.get(place, operands.x), "tape": tapes[place].squeeze(0)}
-            results = self.run_upd(problem, given, tuple(problem.cell.weight_shapes))
-            outputs |= _labelled(place + "d_", results)
-        return outputs
+        leaves = _replay(program, jax.tree.leaves(operands), run_pass)
+        by_pass = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        outputs = {name: array for one in wanted for name, array in by_pass[one].items()}
+        return Results(outputs, {} if pass_name == "inference" else new_tapes, inputs)

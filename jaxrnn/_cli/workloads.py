@@ -13,6 +13,7 @@ from jaxrnn._cli.case import Case
 from jaxrnn._cli.inference import Inference
 from jaxrnn._cli.network import Network, Operands, Results
 from jaxrnn._plain.cell import Arrays, Role
+from jaxrnn._plain.problem import accumulation_dtype
 
 
 class Workload(NamedTuple):
@@ -26,8 +27,8 @@ class Workload(NamedTuple):
     """Computes those arrays in float64, from the same operands."""
 
 
-def _random_operands(network: Network) -> Operands:
-    case, rng = network.case, np.random.default_rng(0)
+def _random_operands(case: Case) -> Operands:
+    rng = np.random.default_rng(0)
     rows = (case.sizes.steps, case.sizes.batch_size)
 
     def uniform(shape: tuple[int, ...], dtype: np.dtype, bound: float = 1.0) -> jax.Array:
@@ -46,15 +47,15 @@ def _random_operands(network: Network) -> Operands:
     def states() -> dict[str, Arrays]:
         return {
             place: {
-                name: uniform((rows[1], size), problem.dtype_of(name))
-                for name, size in problem.cell.state_sizes.items()
+                name: uniform((rows[1], size), accumulation_dtype(case.float_type))
+                for name, size in cell.state_sizes.items()
             }
-            for place, problem in network.layers()
+            for place, cell in case.places.items()
         }
 
     weights = {
-        place: {name: weight(*declared) for name, declared in problem.cell.weights.items()}
-        for place, problem in network.layers()
+        place: {name: weight(*declared) for name, declared in cell.weights.items()}
+        for place, cell in case.places.items()
     }
     x = uniform((*rows, case.sizes.input_size), case.float_type)
     dy = uniform((*rows, case.y_size), case.float_type)
@@ -78,7 +79,7 @@ def _in_float64(case: Case, pass_name: str, operands: Operands, tapes: Arrays) -
 def prepare(case: Case, pass_name: str) -> Workload:
     """Draws the data, and runs the passes that come before `pass_name`."""
     network = Network.of_kernels(case)
-    operands = _random_operands(network)
+    operands = _random_operands(case)
     if pass_name == "inference":
         call = Inference(network, operands)
         reference = functools.partial(_in_float64, case, pass_name, operands, {})
