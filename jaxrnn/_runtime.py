@@ -62,19 +62,17 @@ def target(name: str) -> str:
 
 
 def _apply_environment() -> None:
+    isa, threads = os.environ.get("JAXRNN_ISA"), os.environ.get("JAXRNN_NUM_THREADS")
+    if isa and isa not in _native.available_isas():
+        raise ValueError(
+            f"JAXRNN_ISA must be one of {_native.available_isas()} on this CPU, got {isa!r}."
+        )
+    if threads and (not threads.strip().isdecimal() or int(threads) < 1):
+        raise ValueError(f"JAXRNN_NUM_THREADS must be a positive integer, got {threads!r}.")
+    # Only now: nanobind would report one that a traceback keeps alive as a leak.
     settings = _native.current_settings()
-    if isa := os.environ.get("JAXRNN_ISA"):
-        if isa not in _native.available_isas():
-            raise ValueError(
-                f"JAXRNN_ISA must be one of {_native.available_isas()} on this CPU, got {isa!r}."
-            )
-        settings.isa = isa
-    if threads := os.environ.get("JAXRNN_NUM_THREADS"):
-        if not threads.strip().isdecimal() or int(threads) < 1:
-            raise ValueError(f"JAXRNN_NUM_THREADS must be a positive integer, got {threads!r}.")
-        settings.max_threads = min(int(threads), 2**31 - 1)
-    else:
-        settings.max_threads = usable_cores()
+    settings.isa = isa or settings.isa
+    settings.max_threads = min(int(threads), 2**31 - 1) if threads else usable_cores()
     _native.set_settings(settings)
 
 
@@ -84,6 +82,19 @@ def _is_the_command() -> bool:
     return [os.path.basename(name) for name in program] == ["jaxrnn"]
 
 
+def _report_in_one_line(error: Exception) -> None:
+    """If nobody catches `error`, the process ends as for the command's other errors."""
+    usual = sys.excepthook
+
+    def report(kind: type[BaseException], uncaught: BaseException, traceback: Any) -> None:
+        if uncaught is not error:
+            return usual(kind, uncaught, traceback)
+        print(f"jaxrnn: error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+    sys.excepthook = report
+
+
 try:
     _check_jaxlib(jaxlib.__version__)
     _native = _load_extension()
@@ -91,8 +102,7 @@ try:
 except (ImportError, ValueError) as _error:
     # The command's `main` cannot report these: Python imports the package before it gets there.
     if _is_the_command():
-        print(f"jaxrnn: error: {_error}", file=sys.stderr)
-        sys.exit(2)
+        _report_in_one_line(_error)
     raise
 cuda_handlers = _load_cuda_handlers()
 for _platform, _handlers in [("cpu", _native.handlers()), ("CUDA", cuda_handlers)]:

@@ -68,6 +68,14 @@ def test_the_command_reports_a_bad_setting_in_one_line(tmp_path, as_module):
     assert done.stderr == "jaxrnn: error: JAXRNN_NUM_THREADS must be a positive integer, got '0'.\n"
 
 
+def test_a_failed_import_can_be_caught_even_in_a_program_with_the_commands_name(tmp_path):
+    script = tmp_path / "jaxrnn"
+    script.write_text("try: import jaxrnn\nexcept ValueError: print('caught')\n1 / 0")
+    done = run_python(script, JAXRNN_ISA="sse9")
+    assert (done.stdout, done.returncode) == ("caught\n", 1)
+    assert done.stderr.endswith("ZeroDivisionError: division by zero\n")
+
+
 @pytest.mark.parametrize(
     ("isa", "threads", "expected"),
     [("", "", (ISAS[-1], min(5, usable_cores()))), ("baseline", "3", ("baseline", 3))],
