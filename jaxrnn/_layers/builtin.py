@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jaxrnn._layers import noise, options, placement
 from jaxrnn._layers.checkpoints import run_checkpointed
+from jaxrnn._layers.masking import Rows
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.time_loop import run_steps
-from jaxrnn._layers.visit import Rows
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import accumulation_dtype

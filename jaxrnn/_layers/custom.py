@@ -10,10 +10,10 @@ from jax.typing import DTypeLike
 
 from jaxrnn._layers import carries, checks
 from jaxrnn._layers.layer import STATIC, pytree
+from jaxrnn._layers.masking import Rows
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.time_loop import run_steps
-from jaxrnn._layers.visit import Rows
 
 _MISSING: Any = object()
 

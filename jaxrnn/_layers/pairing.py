@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrnn._layers.visit import Now, Rows, Visit, where
+from jaxrnn._layers.masking import MaskedStep, Rows, StepInputs, where
 
 Scan = Callable[..., tuple[Any, Any]]
 """`jaxrnn.scan`, with the call's options."""
@@ -37,7 +37,7 @@ class _Spans(NamedTuple):
         return _Spans(*(part[index] for part in self))
 
 
-def _spans(now: Now) -> _Spans:
+def _spans(now: StepInputs) -> _Spans:
     busy = now.runs if now.resets is None else now.runs | now.resets
     time = jax.lax.broadcasted_iota(jnp.int32, busy.shape, 0)
     start, end = jnp.where(busy, time, len(busy)).min(0), jnp.where(busy, time + 1, 0).max(0)
@@ -59,12 +59,12 @@ def _pick(tree: Any, time: jax.Array, row: jax.Array, valid: jax.Array) -> Any:
     return jax.tree.map(pick, tree)
 
 
-def run_apart(scan: Scan, visit: Visit, rows: Rows, now: Now) -> tuple[Any, Any]:
+def run_apart(scan: Scan, masked_step: MaskedStep, rows: Rows, now: StepInputs) -> tuple[Any, Any]:
     """The final state and the outputs, with each row in a lane of its own."""
-    return scan(lambda state, now: visit(rows._replace(state=state), now), rows.state, now)
+    return scan(lambda state, now: masked_step(rows._replace(state=state), now), rows.state, now)
 
 
-def run(scan: Scan, visit: Visit, rows: Rows, now: Now) -> tuple[Any, Any]:
+def run(scan: Scan, masked_step: MaskedStep, rows: Rows, now: StepInputs) -> tuple[Any, Any]:
     """The final state and the outputs, for one batch axis."""
     steps, count = now.runs.shape
     lanes, time = lanes_for(count), jnp.arange(steps, dtype=jnp.int32)[:, None]
@@ -89,14 +89,14 @@ def run(scan: Scan, visit: Visit, rows: Rows, now: Now) -> tuple[Any, Any]:
     )
     host, guest = _take(rows, hosts.row), _take(rows, guests.row)
 
-    def visit_lane(states: Any, inputs: tuple[jax.Array, Now]) -> tuple[Any, Any]:
+    def step_lane(states: Any, inputs: tuple[jax.Array, StepInputs]) -> tuple[Any, Any]:
         is_guest, now = inputs
         own = where(is_guest, guest._replace(state=states[1]), host._replace(state=states[0]))
-        state, outputs = visit(own, now)
+        state, outputs = masked_step(own, now)
         return (where(is_guest, states[0], state), where(is_guest, state, states[1])), outputs
 
     (host_state, guest_state), outputs = scan(
-        visit_lane, (host.state, guest.state), (is_guest, shared)
+        step_lane, (host.state, guest.state), (is_guest, shared)
     )
     guest_state = jax.tree.map(lambda leaf: leaf[2 * lanes - count :], guest_state)
 
@@ -113,7 +113,7 @@ def run(scan: Scan, visit: Visit, rows: Rows, now: Now) -> tuple[Any, Any]:
 
     def run_guests(_: Any, outputs: Any) -> tuple[Any, Any]:
         inputs = jax.tree.map(lambda leaf: leaf[:, left], now)
-        state, theirs = run_apart(scan, visit, _take(rows, left), inputs)
+        state, theirs = run_apart(scan, masked_step, _take(rows, left), inputs)
         return state, jax.tree.map(
             lambda a, b: a.at[:, left].set(b, unique_indices=True), outputs, theirs
         )

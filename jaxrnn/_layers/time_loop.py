@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrnn._layers import pairing, placement
+from jaxrnn._layers.masking import MaskedStep, Rows, Step, StepInputs, masked, where
 from jaxrnn._layers.steps import Steps
-from jaxrnn._layers.visit import Now, Rows, Step, Visit, visitor, where
 from jaxrnn._plain.problem import RESET, RUN
 from jaxrnn._scan.api import explain, scan
 
@@ -41,11 +41,11 @@ def run_steps(
     time_axis = 0 if steps.time_major else len(steps.batch_shape)
     if steps.implementation == "ffi":
         x = placement.only_on_cpu(x, what)
-    now = Now(jnp.moveaxis(x, time_axis, 0), steps.flags(RUN), steps.flags(RESET), noise)
+    now = StepInputs(jnp.moveaxis(x, time_axis, 0), steps.flags(RUN), steps.flags(RESET), noise)
     repeat = placement.for_rows(now.x, (weights, rows, now))
     state, restart = (jax.tree.map(repeat, tree, initial) for tree in (rows.state, rows.restart))
     rows = Rows(state, None if now.resets is None else restart, rows.constants)
-    visit = visitor(step, steps, jax.lax.stop_gradient(initial), _idle_input(now))
+    masked_step = masked(step, steps, jax.lax.stop_gradient(initial), _idle_input(now))
     run = functools.partial(
         scan,
         reverse=steps.reverse,
@@ -53,8 +53,8 @@ def run_steps(
         implementation="xla" if 0 in steps.batch_shape else steps.implementation,
     )
 
-    if _can_pair(visit, rows, now, steps):
-        state, outputs = pairing.run(run, visit, *_with_one_batch_axis(rows, now))
+    if _can_pair(masked_step, rows, now, steps):
+        state, outputs = pairing.run(run, masked_step, *_with_one_batch_axis(rows, now))
         state, outputs = (
             _rebatched(state, 0, 1, steps.batch_shape),
             _rebatched(outputs, 1, 1, steps.batch_shape),
@@ -62,12 +62,12 @@ def run_steps(
     else:
         # Under `jax.disable_jit` a scan is a Python loop, which has no outputs to stack if T is 0.
         with jax.disable_jit(False) if now.x.shape[0] == 0 else contextlib.nullcontext():
-            state, outputs = pairing.run_apart(run, visit, rows, now)
+            state, outputs = pairing.run_apart(run, masked_step, rows, now)
     carries, y = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, time_axis), outputs)
     return carries if steps.all_carries else state, y
 
 
-def _idle_input(now: Now) -> Any:
+def _idle_input(now: StepInputs) -> Any:
     """An input that is valid somewhere. Zero would not do for a step that divides by x's norm."""
     if now.runs is None or not jnp.issubdtype(now.x.dtype, jnp.floating) or 0 in now.runs.shape:
         return 0
@@ -85,13 +85,13 @@ def _rebatched(tree: Any, first: int, count: int, batch: tuple[int, ...]) -> Any
     )
 
 
-def _with_one_batch_axis(rows: Rows, now: Now) -> tuple[Rows, Now]:
+def _with_one_batch_axis(rows: Rows, now: StepInputs) -> tuple[Rows, StepInputs]:
     batch = now.x.shape[1:-1]
     flat = len(batch), (math.prod(batch),)
     return _rebatched(rows, 0, *flat), _rebatched(now, 1, *flat)
 
 
-def _can_pair(visit: Visit, rows: Rows, now: Now, steps: Steps) -> bool:
+def _can_pair(masked_step: MaskedStep, rows: Rows, now: StepInputs, steps: Steps) -> bool:
     """Whether to move rows. Their results must not depend on their place, nor cross devices."""
     if now.runs is None or steps.all_carries or steps.implementation == "xla":
         return False
@@ -104,12 +104,12 @@ def _can_pair(visit: Visit, rows: Rows, now: Now, steps: Steps) -> bool:
     if has_keys or placement.is_on_mesh((rows, now)):
         return False
 
-    def run_fewer(rows: Rows, now: Now) -> Any:
+    def run_fewer(rows: Rows, now: StepInputs) -> Any:
         rows, now = _with_one_batch_axis(rows, now)
         fewer = pairing.lanes_for(sizes[1])
         rows = jax.tree.map(lambda leaf: leaf[:fewer], rows)
         now = jax.tree.map(lambda leaf: leaf[:, :fewer], now)
-        return pairing.run_apart(jax.lax.scan, visit, rows, now)
+        return pairing.run_apart(jax.lax.scan, masked_step, rows, now)
 
     try:
         return all(record.fused for record in explain(run_fewer, rows, now))

@@ -46,7 +46,7 @@ def _walk(
             return state
         return {name: jnp.where((control & RESET) != 0, 0, part) for name, part in state.items()}
 
-    def visit(state: Arrays, now: tuple[Any, jax.Array | None]) -> tuple[Arrays, Any]:
+    def masked_step(state: Arrays, now: tuple[Any, jax.Array | None]) -> tuple[Arrays, Any]:
         given, control = now
         if not reverse:
             state = cross_boundary(control, state)
@@ -59,7 +59,7 @@ def _walk(
     # Under `jax.disable_jit` a scan is a Python loop, which has no outputs to stack if T is 0.
     is_empty = jax.tree.leaves(inputs)[0].shape[0] == 0
     with jax.disable_jit(False) if is_empty else contextlib.nullcontext():
-        return jax.lax.scan(visit, state, (inputs, control), reverse=reverse)
+        return jax.lax.scan(masked_step, state, (inputs, control), reverse=reverse)
 
 
 def _initial_state(cell: Cell, arrays: Arrays, sequence: jax.Array) -> Arrays:

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     constants: Any = None
 
 
-class Now(NamedTuple):
+class StepInputs(NamedTuple):
     """What one step reads, or with a time axis in front, what all do."""
 
     x: jax.Array
@@ -30,7 +30,7 @@ class Now(NamedTuple):
     noise: Any
 
 
-Visit = Callable[[Rows, Now], tuple[Any, Any]]
+MaskedStep = Callable[[Rows, StepInputs], tuple[Any, Any]]
 """Returns the new state, and the pair of that and y, each None unless the call wants it."""
 
 
@@ -44,14 +44,14 @@ def where(flags: jax.Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(select, chosen, otherwise)
 
 
-def visitor(step: Step, steps: Steps, idle_state: Any, idle_x: Any) -> Visit:
+def masked(step: Step, steps: Steps, idle_state: Any, idle_x: Any) -> MaskedStep:
     """A row that skips a step computes it all the same, on `idle_state` and `idle_x`.
 
     The result is dropped, but the weights' gradients get zero times its derivative. So those two
     must be values at which the derivative is finite.
     """
 
-    def visit(rows: Rows, now: Now) -> tuple[Any, Any]:
+    def masked_step(rows: Rows, now: StepInputs) -> tuple[Any, Any]:
         state = rows.state
         if now.resets is not None and not steps.reverse:
             state = where(now.resets, rows.restart, state)
@@ -66,4 +66,4 @@ def visitor(step: Step, steps: Steps, idle_state: Any, idle_x: Any) -> Visit:
             state = where(now.resets, rows.restart, state)
         return state, outputs
 
-    return visit
+    return masked_step
