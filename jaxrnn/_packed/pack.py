@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._int8.layers import Quantized
 from jaxrnn._layers import options
 from jaxrnn._layers.builtin import BuiltinLayer
 from jaxrnn._layers.custom import Recurrent
+from jaxrnn._layers.dense import Dense
 from jaxrnn._layers.layer import Layer
 from jaxrnn._layers.recurrent import RecurrentLayer
 from jaxrnn._layers.weighted import WeightedLayer
@@ -57,8 +57,8 @@ def _pack_part(layer: Any) -> Any:
         layer = layer._unpacked(layer._checked_weights())
     if isinstance(layer, Recurrent):
         return Frozen(layer)
-    # int8 matrices are stored in the kernels' order, and refuse a gradient.
-    if isinstance(layer, Quantized) or not isinstance(layer, WeightedLayer):
+    # An int8 layer, for one: its matrices are in the kernels' order, and refuse a gradient.
+    if not isinstance(layer, BuiltinLayer | Dense):
         return layer
     weights, cell = layer._checked_weights(), layer._cell
     # Without a key, recurrent dropout leaves a layer on its precompiled stages.
