@@ -1,0 +1,90 @@
+"""Writes `released/`: pickles, checkpoints and exported programs, with the results that they gave.
+
+The files there come from commit a4737c1, and stand for those that its users hold. To add some, run
+this with that commit's `jaxrnn` on `PYTHONPATH`. It writes only the cases that are missing.
+"""
+
+import pickle
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxrnn
+
+RELEASED = Path(__file__).parent / "released"
+N, T, C, K, P = 2, 6, 3, 5, 4
+X = np.random.default_rng(0).standard_normal((N, T, C)).astype(np.float32)
+LENGTHS = np.array([T, 4], np.int32)
+
+
+def _random(cls, input_size=C, seed=1, **options):
+    shapes = jax.eval_shape(lambda: cls.init(jax.random.key(0), input_size, K, **options))
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda w: rng.normal(0, 0.5, w.shape).astype(w.dtype), shapes)
+
+
+def _both_ways(merge):
+    return jaxrnn.Bidirectional(_random(jaxrnn.LSTM), _random(jaxrnn.GRU, seed=2), merge=merge)
+
+
+LAYERS = {
+    "lstm": lambda: _random(jaxrnn.LSTM, peephole=True, projection_size=P),
+    "gru": lambda: _random(jaxrnn.GRU),
+    "classic_gru": lambda: _random(jaxrnn.GRU, reset_after=False, use_bias=False),
+    "simple_rnn": lambda: _random(jaxrnn.SimpleRNN, activation="relu", negative_slope=0.25),
+    "dense": lambda: _random(jaxrnn.Dense, activation="tanh"),
+    "composites": lambda: jaxrnn.Stack(
+        [_both_ways("concat"), jaxrnn.Reversed(_random(jaxrnn.SimpleRNN, 2 * K))], dropout=0.5
+    ),
+    "int8_lstm": lambda: jaxrnn.quantize(LAYERS["lstm"]()),
+    "int8_classic_gru": lambda: jaxrnn.quantize(LAYERS["classic_gru"]()),
+    "int8_simple_rnn": lambda: jaxrnn.quantize(LAYERS["simple_rnn"](), weight_scale="per_tensor"),
+    "int8_dense": lambda: jaxrnn.quantize(LAYERS["dense"]()),
+    "int8_sum": lambda: jaxrnn.quantize(
+        _both_ways("sum"), data_scale=40.0, data_shift=128.0, output_dtype=jnp.uint8
+    ),
+}
+EXPORTED = ("lstm", "gru", "dense", "int8_lstm")
+
+
+def by_path(tree):
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def call(layer, x, lengths):
+    return layer(x, lengths=lengths) if hasattr(layer, "step") else layer(x)
+
+
+def results(name, function, layer):
+    """The outputs of `function`, which is called like `call`, and a float layer's gradients."""
+
+    def loss(layer, x):
+        return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(function(layer, x, LENGTHS)))
+
+    found = {"outputs": function(layer, X, LENGTHS)}
+    if not name.startswith("int8"):
+        found["gradients"] = jax.jit(jax.grad(loss, (0, 1)))(layer, X)
+    return by_path(found)
+
+
+def _write(name):
+    layer = jax.device_get(LAYERS[name]())
+    (RELEASED / f"{name}.pickle").write_bytes(pickle.dumps(layer))
+    np.savez(RELEASED / f"{name}.weights.npz", **by_path(layer))
+    np.savez(RELEASED / f"{name}.results.npz", **results(name, call, layer))
+    if name in EXPORTED:
+        leaves, tree = jax.tree.flatten(layer)  # That version could not serialise a layer's tree.
+        function = jax.jit(lambda leaves, *rest: call(tree.unflatten(leaves), *rest))
+        exported = jax.export.export(function, disabled_checks=jaxrnn.export_checks())
+        program = exported(leaves, X, LENGTHS).serialize(0 if name.startswith("int8") else 1)
+        (RELEASED / f"{name}.exported").write_bytes(program)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Keeps file names out of programs.
+    RELEASED.mkdir(exist_ok=True)
+    for name in LAYERS:
+        if not (RELEASED / f"{name}.pickle").exists():
+            _write(name)
