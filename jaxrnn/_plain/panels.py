@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.cell import Arrays, Cell, Weight
 from jaxrnn._plain.problem import Problem
 
 WIDEST = 64
@@ -76,13 +76,11 @@ class PanelCell(Cell):
 
     @property
     def layouts(self) -> dict[str, Panels]:
-        gates = {"kernel": self.original.gates, "recurrent_kernel": self.original.gates}
-        gates["projection"] = 1
-        return {
-            name: Panels(shape[0], gates[name], shape[1] // gates[name], self.width)
-            for name, shape in self.original.weight_shapes.items()
-            if name in gates
-        }
+        return {name: Panels(*sizes, self.width) for name, sizes in self.original.matrices.items()}
+
+    @property
+    def weights(self) -> dict[str, Weight]:
+        return self.original.weights
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
