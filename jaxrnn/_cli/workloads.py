@@ -12,7 +12,8 @@ import numpy as np
 from jaxrnn._cli.case import Case
 from jaxrnn._cli.inference import Inference
 from jaxrnn._cli.network import Network, Operands, Results
-from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.cell import Arrays, Role
+from jaxrnn._plain.problem import accumulation_dtype
 
 
 class Workload(NamedTuple):
@@ -26,8 +27,8 @@ class Workload(NamedTuple):
     """Computes those arrays in float64, from the same operands."""
 
 
-def _random_operands(network: Network) -> Operands:
-    case, rng = network.case, np.random.default_rng(0)
+def _random_operands(case: Case) -> Operands:
+    rng = np.random.default_rng(0)
     rows = (case.sizes.steps, case.sizes.batch_size)
 
     def uniform(shape: tuple[int, ...], dtype: np.dtype, bound: float = 1.0) -> jax.Array:
@@ -36,25 +37,25 @@ def _random_operands(network: Network) -> Operands:
         values *= 2 * bound
         return jax.device_put(values.astype(dtype, copy=False))
 
-    def weight(name: str, shape: tuple[int, ...]) -> jax.Array:
+    def weight(role: Role, shape: tuple[int, ...]) -> jax.Array:
         # The kernel keeps the size of its input. The recurrence shrinks it, so that even a linear
         # one stays finite and rounding errors die out.
-        bounds = {"kernel": math.sqrt(3), "recurrent_kernel": 1, "projection": math.sqrt(3)}
-        bound = bounds[name] / math.sqrt(shape[0]) if name in bounds else 0.5
+        gains = {Role.INPUT_MATRIX: 3, Role.RECURRENT_MATRIX: 1, Role.PROJECTION: 3}
+        bound = math.sqrt(gains[role] / shape[0]) if role in gains else 0.5
         return uniform(shape, case.float_type, bound)
 
     def states() -> dict[str, Arrays]:
         return {
             place: {
-                name: uniform((rows[1], size), problem.dtype_of(name))
-                for name, size in problem.cell.state_sizes.items()
+                name: uniform((rows[1], size), accumulation_dtype(case.float_type))
+                for name, size in cell.state_sizes.items()
             }
-            for place, problem in network.layers()
+            for place, cell in case.places.items()
         }
 
     weights = {
-        place: {name: weight(name, shape) for name, shape in problem.cell.weight_shapes.items()}
-        for place, problem in network.layers()
+        place: {name: weight(*declared) for name, declared in cell.weights.items()}
+        for place, cell in case.places.items()
     }
     x = uniform((*rows, case.sizes.input_size), case.float_type)
     dy = uniform((*rows, case.y_size), case.float_type)
@@ -78,7 +79,7 @@ def _in_float64(case: Case, pass_name: str, operands: Operands, tapes: Arrays) -
 def prepare(case: Case, pass_name: str) -> Workload:
     """Draws the data, and runs the passes that come before `pass_name`."""
     network = Network.of_kernels(case)
-    operands = _random_operands(network)
+    operands = _random_operands(case)
     if pass_name == "inference":
         call = Inference(network, operands)
         reference = functools.partial(_in_float64, case, pass_name, operands, {})

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jaxrnn._layers import noise, options, placement
 from jaxrnn._layers.checkpoints import run_checkpointed
+from jaxrnn._layers.masking import Rows
 from jaxrnn._layers.steps import Steps
 from jaxrnn._layers.time_loop import run_steps
-from jaxrnn._layers.visit import Rows
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import accumulation_dtype
@@ -19,12 +19,12 @@ class BuiltinLayer(CellLayer):
     """A float layer with options."""
 
     kernel: Any
-    recurrent_dropout: float
-    zoneout: float
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
 
     def _next_state(self, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arrays:
-        """The layer's function in formulas.py."""
-        raise NotImplementedError
+        """The step for the engine. A layer with options has its own, in formulas.py."""
+        return self._cell.forward(w, a, state)[0]
 
     def _input_size(self, gates: int, hidden_size: int) -> int:
         return gates * hidden_size if self.kernel is None else self._matrix_shape("kernel")[0]
