@@ -19,30 +19,6 @@ constexpr Index kMaxSumBytes = 16 << 20;
 constexpr Index kHistoryRows = 128;
 constexpr Index kHistoryBytes = 8 << 20;
 
-bool all_in_rows(const Workload& workload) {
-  return std::ranges::all_of(workload.matrices, [](auto& m) { return m.layout == Layout::kRows; });
-}
-
-// A step or two of a few rows, as in streaming. Nothing is packed for it.
-bool is_short_call(const Workload& workload) {
-  const Index all = workload.rows * workload.steps;
-  return workload.prepares_operands && workload.steps <= 2 && all > 0 && all <= 6 &&
-         all_in_rows(workload);
-}
-
-// Reading the weights is then all the work, and a second thread must save more than its briefing.
-template <class T>
-int threads_for_short_call(const StepModel<T>& model, const Resources& resources) {
-  const int most = resources.pool.threads;
-  if (resources.settings.use_all_threads) return most;
-  const double bytes = model.step_bytes + model.hoisted_bytes;
-  const double cycles = model.workload.rows * model.steps * bytes / kL2BytesPerCycle;
-  const bool awake = resources.pool.awake;
-  if (cycles / 2 < model.steps * kBriefingCycles + (awake ? 0 : kWakeCycles / 2)) return 1;
-  const double each = awake ? kBriefingCycles / 2 : kCallCycles;
-  return static_cast<int>(std::clamp<double>(std::sqrt(cycles / each), std::min(most, 2), most));
-}
-
 // A power of two, which most numbers of threads divide.
 Index segments_by_shape(Index rows, double sum_bytes) {
   if (rows < 2 * kLeastBlockRows) return 1;
@@ -197,7 +173,7 @@ void choose_slabs(const Workload& work, std::size_t matrix, const Settings& sett
 void note_paths(const Workload& workload, const Plan& plan) {
   note_path(Path::kRowBlocks, plan.row_blocks > 1);
   note_path(plan.split_rows ? Path::kSplitRows : Path::kSplitColumns, plan.threads > 1);
-  if (is_short_call(workload)) return note_path(Path::kShortCall);
+  if (is_short_call(workload)) return;
   for (std::size_t i = 0; i < workload.matrices.size(); ++i) {
     if (workload.matrices[i].hoisted) continue;
     note_path(Path::kRecurrentUnpacked, plan.matrices[i].packing == Packing::kNever);
@@ -209,6 +185,31 @@ void note_paths(const Workload& workload, const Plan& plan) {
 
 }  // namespace
 
+bool is_short_call(const Workload& workload) {
+  const Index all = workload.rows * workload.steps;
+  return workload.prepares_operands && workload.steps <= 2 && all > 0 && all <= kMaxShortRowSteps &&
+         std::ranges::all_of(workload.matrices, [](auto& m) { return m.layout == Layout::kRows; });
+}
+
+// Reading the weights is all the work, and a second thread must save more than its briefing.
+template <class T>
+int threads_for_short_call(const Workload& workload, const Resources& resources) {
+  const bool awake = resources.pool.awake;
+  note_path(Path::kShortCall);
+  note_path(Path::kInSeries, awake);
+  const int most = resources.pool.threads;
+  if (resources.settings.use_all_threads) return most;
+  double bytes = 0;
+  for (const WeightSource& source : workload.matrices) bytes += source.size() * sizeof(T);
+  const double cycles = workload.rows * workload.steps * bytes / kL2BytesPerCycle;
+  if (cycles / 2 < workload.steps * kBriefingCycles + (awake ? 0 : kWakeCycles / 2)) return 1;
+  const double each = awake ? kBriefingCycles / 2 : kCallCycles;
+  return static_cast<int>(std::clamp<double>(std::sqrt(cycles / each), std::min(most, 2), most));
+}
+
+template int threads_for_short_call<float>(const Workload&, const Resources&);
+template int threads_for_short_call<double>(const Workload&, const Resources&);
+
 template <class T>
 Plan make_plan(const Workload& workload, const Resources& resources) {
   const Settings& settings = resources.settings;
@@ -216,7 +217,7 @@ Plan make_plan(const Workload& workload, const Resources& resources) {
   Plan plan;
   if (model.sum_bytes > 0) plan.segments = segments_by_shape(workload.rows, model.sum_bytes);
   if (is_short_call(workload)) {
-    plan.threads = threads_for_short_call(model, resources);
+    plan.threads = threads_for_short_call<T>(workload, resources);
   } else {
     choose_split(model, resources, plan);
   }
@@ -227,7 +228,6 @@ Plan make_plan(const Workload& workload, const Resources& resources) {
   }
   for (std::size_t i = 0; i < plan.matrices.size(); ++i)
     choose_slabs<T>(workload, i, settings, plan);
-  note_path(Path::kInSeries, resources.pool.awake);
   note_paths(workload, plan);
   return plan;
 }

@@ -58,6 +58,12 @@ struct Plan {
 template <class T>
 Plan make_plan(const Workload& workload, const Resources& resources);
 
+// A step or two of a few rows, as in streaming. Nothing is packed for it.
+inline constexpr Index kMaxShortRowSteps = 6;
+bool is_short_call(const Workload& workload);
+template <class T>
+int threads_for_short_call(const Workload& workload, const Resources& resources);
+
 // The rows of each block: with about as many steps to take in each, unless there are sums.
 std::vector<Range> cut_rows(const Workload& workload, const Plan& plan);
 

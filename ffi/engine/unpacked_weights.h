@@ -13,8 +13,13 @@
 
 namespace jaxrnn {
 
+// Into how many parts to cut the columns of each block, so that threads get equal shares, or many.
+inline Index parts_of_blocks(Index blocks, Index threads) {
+  return blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
+}
+
 template <class T>
-class UnpackedWeights : public Weights<T> {
+class UnpackedWeights final : public Weights<T> {
   using Base = Weights<T>;
   using Base::blocks_, Base::kernels_, Base::source_;
 
@@ -30,22 +35,25 @@ class UnpackedWeights : public Weights<T> {
 
   void prepare_operands(const T* const* rows, Index count, T* target,
                         const WorkItem& item) const override {
-    // Blocks are cut by columns only as far as it takes to give all items equal shares, or many.
-    const Index parts = blocks_ >= 4 * item.count ? 1 : item.count / std::gcd(blocks_, item.count);
+    const Index parts = parts_of_blocks(blocks_, item.count);
     const Range own = Range{0, blocks_ * parts}.part(item.index, item.count);
-    for (Index piece = own.first; piece < own.end(); ++piece) {
-      const Range depth = this->depths(piece / parts);
-      for (const T* row : std::span(rows, count)) {
-        if (row) prefetch_range(row + depth.first, depth.count * sizeof(T));
-      }
-      const Range share = Range{0, runs_ * run_stride_}.part(piece % parts, parts, kLineUnits<T>);
-      for (int run = 0; run < runs_; ++run) {
-        const Range columns = share.overlap({run * run_stride_, run_size_});
-        if (columns.count == 0) continue;
-        const Matrix b = source_.gate[run].from(depth.first, columns.first - run * run_stride_);
-        T* sums = target + piece / parts * block_stride_ + columns.first;
-        kernels_.multiply_unpacked(rows, count, depth, b, columns.count, sums, prepared_size());
-      }
+    for (Index i = own.first; i < own.end(); ++i) multiply_piece(i, parts, rows, count, target);
+  }
+
+  // One of blocks * `parts` pieces of that work.
+  void multiply_piece(Index piece, Index parts, const T* const* rows, Index count,
+                      T* target) const {
+    const Range depth = this->depths(piece / parts);
+    for (const T* row : std::span(rows, count)) {
+      if (row) prefetch_range(row + depth.first, depth.count * sizeof(T));
+    }
+    const Range share = Range{0, runs_ * run_stride_}.part(piece % parts, parts, kLineUnits<T>);
+    for (int run = 0; run < runs_; ++run) {
+      const Range columns = share.overlap({run * run_stride_, run_size_});
+      if (columns.count == 0) continue;
+      const Matrix b = source_.gate[run].from(depth.first, columns.first - run * run_stride_);
+      T* sums = target + piece / parts * block_stride_ + columns.first;
+      kernels_.multiply_unpacked(rows, count, depth, b, columns.count, sums, prepared_size());
     }
   }
 

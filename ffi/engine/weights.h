@@ -17,6 +17,7 @@ class Weights {
   virtual ~Weights() = default;
 
   Index depth() const { return source_.depth; }
+  Index blocks() const { return blocks_; }
   Index slabs() const { return slabs_; }
   Range units(Index slab) const {
     return {slab * slab_units_, smaller(slab_units_, source_.units - slab * slab_units_)};
@@ -88,7 +89,7 @@ class Weights {
     part.addend_stride = block > 0 ? whole.c_stride : bias_ ? 0 : whole.addend_stride;
   }
 
-  const WeightSource& source_;
+  const WeightSource source_;
   const Kernels<T>& kernels_;
   const Index slab_units_;
   const Index slabs_;

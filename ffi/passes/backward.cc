@@ -83,7 +83,8 @@ template <class T>
 void backward(const Problem& problem, const Resources& resources) {
   const Index lanes = resources.settings.kernels<T>().lanes;
   Engine<T> engine(make_workload(Pass::kBackward, problem, lanes), resources);
-  engine.template run<Backward<T>>(CellPass<T>(Pass::kBackward, problem, engine));
+  engine.template run<Backward<T>>(
+      CellPass<T>(Pass::kBackward, problem, engine.settings, engine.scratch));
   clear_skipped_steps(problem, Array::kX, engine.team);
 }
 

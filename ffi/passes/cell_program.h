@@ -9,34 +9,10 @@
 #include <span>
 
 #include "engine/program.h"
+#include "passes/cell_pass.h"
 #include "passes/row_states.h"
 
 namespace jaxrnn {
-
-// What all the blocks of rows share.
-template <class T>
-struct CellPass {
-  CellPass(Pass pass, const Problem& problem, Engine<T>& engine)
-      : pass(pass),
-        problem(problem),
-        cell(cell_kernels_for<T>(engine.settings.isa->name)[problem.cell_index]) {
-    const CellSpec& spec = *problem.cell;
-    const Index hidden = problem.hidden_size, output = problem.output_size;
-    const Index stride = padded_stride<T>(std::max(hidden, output));
-    T* vectors = engine.scratch.template take_zeros<T>(spec.vectors.count * stride);
-    if (const Data given = problem.in[Array::kVectors]) {
-      engine.kernels.load({given, hidden}, spec.vectors.count, hidden, vectors, stride);
-    }
-    context = {hidden, output, stride, vectors, problem.activation, problem.dtype};
-    zeros = engine.scratch.template take_zeros<T>(std::max(spec.slots, spec.gates) * stride);
-  }
-
-  const Pass pass;
-  const Problem& problem;
-  const CellKernels<T>& cell;
-  CellContext<T> context;
-  const T* zeros;  // enough for a state, or a row of a product
-};
 
 template <class T>
 class CellProgram : public Program<T> {

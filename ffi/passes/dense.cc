@@ -67,7 +67,7 @@ void dense(Pass pass, Problem problem, const Resources& resources) {
   workload.stages = 1;
   for (WeightSource& kernel : workload.matrices) kernel.hoisted = false;
   Engine<T> engine(std::move(workload), resources);
-  const CellPass<T> shared(pass, problem, engine);
+  const CellPass<T> shared(pass, problem, engine.settings, engine.scratch);
   if (pass == Pass::kForward) return engine.template run<DenseForward<T>>(shared);
   engine.template run<DenseBackward<T>>(shared);
 }

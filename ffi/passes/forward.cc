@@ -102,9 +102,11 @@ class Forward final : public CellProgram<T> {
 
 template <class T>
 void forward(const Problem& problem, const Resources& resources) {
-  const Index lanes = resources.settings.kernels<T>().lanes;
-  Engine<T> engine(make_workload(Pass::kForward, problem, lanes), resources);
-  engine.template run<Forward<T>>(CellPass<T>(Pass::kForward, problem, engine));
+  Workload workload = make_workload(Pass::kForward, problem, resources.settings.kernels<T>().lanes);
+  if (is_short_call(workload)) return stream<T>(problem, workload, resources);
+  Engine<T> engine(std::move(workload), resources);
+  engine.template run<Forward<T>>(
+      CellPass<T>(Pass::kForward, problem, engine.settings, engine.scratch));
   clear_skipped_steps(problem, Array::kY, engine.team);
   clear_skipped_steps(problem, Array::kTape, engine.team);
 }

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "engine/resources.h"
+#include "engine/workload.h"
 #include "passes/problem.h"
 
 namespace jaxrnn {
@@ -18,6 +18,9 @@ template <class T>
 void backward(const Problem& problem, const Resources& resources);
 template <class T>
 void update(const Problem& problem, const Resources& resources);
+// In place of `forward`, for a short call.
+template <class T>
+void stream(const Problem& problem, const Workload& workload, const Resources& resources);
 // In place of the first two, for a cell with no stages.
 template <class T>
 void dense(Pass pass, Problem problem, const Resources& resources);
