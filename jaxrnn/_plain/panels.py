@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrnn._plain.cell import Arrays, Cell, Weight
-from jaxrnn._plain.problem import Problem
+from jaxrnn._plain.cell import Arrays, Cell
+from jaxrnn._plain.rearranged import RearrangedCell
 
 WIDEST = 64
 
@@ -48,10 +48,9 @@ class Panels(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class PanelCell(Cell):
+class PanelCell(RearrangedCell):
     """The maths of `original`, on matrices in panels of `width` columns."""
 
-    original: Cell
     width: int
 
     @classmethod
@@ -59,28 +58,8 @@ class PanelCell(Cell):
         return cls(cell.input_size, cell.hidden_size, cell, width, activation=cell.activation)
 
     @property
-    def name(self) -> str:
-        return self.original.name
-
-    @property
-    def output_size(self) -> int:
-        return self.original.output_size
-
-    @property
-    def state_sizes(self) -> dict[str, int]:
-        return self.original.state_sizes
-
-    @property
-    def field_sizes(self) -> dict[str, int]:
-        return self.original.field_sizes
-
-    @property
     def layouts(self) -> dict[str, Panels]:
         return {name: Panels(*sizes, self.width) for name, sizes in self.original.matrices.items()}
-
-    @property
-    def weights(self) -> dict[str, Weight]:
-        return self.original.weights
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -88,16 +67,3 @@ class PanelCell(Cell):
 
     def read_weights(self, arrays: Arrays) -> Arrays:
         return arrays | {name: layout.unpack(arrays[name]) for name, layout in self.layouts.items()}
-
-    def forward(self, w: Arrays, a: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
-        return self.original.forward(w, a, state)
-
-    def backward(self, w: Arrays, record: Arrays, grad: Arrays) -> tuple[Arrays, Arrays]:
-        return self.original.backward(w, record, grad)
-
-
-def without_panels(problem: Problem, operands: Arrays) -> tuple[Problem, Arrays]:
-    """The same call on plain matrices, for the passes that take no panels."""
-    if not isinstance(cell := problem.cell, PanelCell):
-        return problem, operands
-    return dataclasses.replace(problem, cell=cell.original), cell.read_weights(operands)
