@@ -17,7 +17,8 @@ if(NOT jaxlib_dir)
                   COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cc xla/decode.cc xla/handlers.cc)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cc xla/decode.cc xla/handlers.cc
+                    xla/pair.cc)
 target_include_directories(_native SYSTEM PRIVATE ${jaxlib_dir}/include)
 target_link_libraries(_native PRIVATE jaxrnn_passes)
 install(TARGETS _native LIBRARY DESTINATION jaxrnn)

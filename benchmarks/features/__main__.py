@@ -5,6 +5,7 @@ from benchmarks.checks import main
 _CHECKS = {
     "ragged": "sequences",
     "resets": "sequences",
+    "bidirectional": "sequences",
     "cells": "cells",
     "options": "cells",
     "ragged_cells": "cells",

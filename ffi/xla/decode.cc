@@ -39,17 +39,19 @@ std::optional<DType> dtype_of(ffi::DataType type) {
   return std::nullopt;
 }
 
+Index count_names(std::string_view names) { return std::ranges::count(names, ',') + 1; }
+
 template <class BufferAt>
-std::vector<Buffer> name_buffers(std::string_view names, std::size_t count, BufferAt buffer_at) {
-  if (count != static_cast<std::size_t>(std::ranges::count(names, ',')) + 1) {
-    throw std::invalid_argument(std::to_string(count) + " buffers do not match the names '" +
+std::vector<Buffer> name_buffers(std::string_view names, Range part, BufferAt buffer_at) {
+  if (part.count != count_names(names)) {
+    throw std::invalid_argument(std::to_string(part.count) + " buffers do not match the names '" +
                                 std::string(names) + "'");
   }
-  std::vector<Buffer> buffers(count);
-  for (std::size_t i = 0; i < count; ++i) {
+  std::vector<Buffer> buffers(part.count);
+  for (Index i = 0; i < part.count; ++i) {
     const std::string_view name = names.substr(0, names.find(','));
     names.remove_prefix(std::min(name.size() + 1, names.size()));
-    const ffi::AnyBuffer buffer = buffer_at(i);
+    const ffi::AnyBuffer buffer = buffer_at(part.first + i);
     const auto shape = buffer.dimensions();
     buffers[i] = {name,
                   buffer.untyped_data(),
@@ -66,6 +68,28 @@ Tensor tensor_of(const ffi::AnyBuffer& buffer) {
   if (!dtype) cannot_read("an array", "programs take no such type");
   if (shape.size() != 4) cannot_read("an array", "programs take arrays with four axes");
   return {{buffer.untyped_data(), *dtype}, shape[0], shape[1], shape[2], shape[3]};
+}
+
+// The call that has a run of the operands and a run of the results.
+Call decode_part(ffi::RemainingArgs operands, Range own_operands, ffi::RemainingRets results,
+                 Range own_results, Attributes attributes) {
+  using Text = std::string_view;
+  const auto operand = [&](auto i) {
+    return value_of(operands.get<ffi::AnyBuffer>(i), "an operand");
+  };
+  const auto result = [&](auto i) { return *value_of(results.get<ffi::AnyBuffer>(i), "a result"); };
+  return {
+      .cell = attribute<Text>(attributes, "cell"),
+      .input_size = attribute<Index>(attributes, "input_size"),
+      .hidden_size = attribute<Index>(attributes, "hidden_size"),
+      .output_size = attribute<Index>(attributes, "output_size"),
+      .activation = attribute<Text>(attributes, "activation"),
+      .negative_slope = attribute<double>(attributes, "negative_slope"),
+      .reverse = attribute<bool>(attributes, "reverse"),
+      .time_major = attribute<bool>(attributes, "time_major"),
+      .operands = name_buffers(attribute<Text>(attributes, "operands"), own_operands, operand),
+      .results = name_buffers(attribute<Text>(attributes, "results"), own_results, result),
+  };
 }
 
 }  // namespace
@@ -85,23 +109,21 @@ Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Byteco
 }
 
 Call decode_call(ffi::RemainingArgs operands, ffi::RemainingRets results, Attributes attributes) {
-  using Text = std::string_view;
-  const auto operand = [&](auto i) {
-    return value_of(operands.get<ffi::AnyBuffer>(i), "an operand");
+  return decode_part(operands, {0, std::ssize(operands)}, results, {0, std::ssize(results)},
+                     attributes);
+}
+
+std::array<Call, 2> decode_pair(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                                Attributes attributes) {
+  const auto first = attribute<Attributes>(attributes, "first");
+  const auto second = attribute<Attributes>(attributes, "second");
+  const auto cut = [&](std::string_view side, Index count) {
+    const Index taken = std::min(count_names(attribute<std::string_view>(first, side)), count);
+    return std::array{Range{0, taken}, Range{taken, count - taken}};
   };
-  const auto result = [&](auto i) { return *value_of(results.get<ffi::AnyBuffer>(i), "a result"); };
-  return {
-      .cell = attribute<Text>(attributes, "cell"),
-      .input_size = attribute<Index>(attributes, "input_size"),
-      .hidden_size = attribute<Index>(attributes, "hidden_size"),
-      .output_size = attribute<Index>(attributes, "output_size"),
-      .activation = attribute<Text>(attributes, "activation"),
-      .negative_slope = attribute<double>(attributes, "negative_slope"),
-      .reverse = attribute<bool>(attributes, "reverse"),
-      .time_major = attribute<bool>(attributes, "time_major"),
-      .operands = name_buffers(attribute<Text>(attributes, "operands"), operands.size(), operand),
-      .results = name_buffers(attribute<Text>(attributes, "results"), results.size(), result),
-  };
+  const auto in = cut("operands", std::ssize(operands)), out = cut("results", std::ssize(results));
+  return {decode_part(operands, in[0], results, out[0], first),
+          decode_part(operands, in[1], results, out[1], second)};
 }
 
 }  // namespace jaxrnn

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <array>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -22,6 +23,10 @@ struct Attributes {
 
 // The attributes "operands" and "results" name the buffers, separated by commas.
 Call decode_call(ffi::RemainingArgs operands, ffi::RemainingRets results, Attributes attributes);
+
+// The attributes "first" and "second" each hold those of a call. The first call's buffers lead.
+std::array<Call, 2> decode_pair(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                                Attributes attributes);
 
 // The first operand is empty, and its shape gives the groups, steps and rows.
 Loop decode_loop(ffi::RemainingArgs operands, ffi::RemainingRets results, Bytecode program,
@@ -47,7 +52,9 @@ ffi::Error report_errors(const Body& body) {
 template <>
 struct xla::ffi::AttrDecoding<jaxrnn::Attributes> {
   using Type = jaxrnn::Attributes;
-  static std::optional<Type> Decode(XLA_FFI_AttrType, void* dictionary, DiagnosticEngine&) {
+  static std::optional<Type> Decode(XLA_FFI_AttrType type, void* dictionary,
+                                    DiagnosticEngine& diagnostic) {
+    if (type != XLA_FFI_AttrType_DICTIONARY) return diagnostic.Emit("it is not a dictionary");
     return Type{static_cast<const XLA_FFI_Attrs*>(dictionary)};
   }
 };

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "program/interpreter.h"
 #include "xla/decode.h"
+#include "xla/pair.h"
 
 namespace jaxrnn {
 namespace {
@@ -27,6 +28,18 @@ ffi::Error handle_pass(ffi::ThreadPool threads, ffi::RemainingArgs operands,
     Resources resources = resources_from(threads);
     resources.pool.awake = timer.is_in_series();
     run_pass(kPass, groups, resources);
+  });
+}
+
+ffi::Error handle_pair(ffi::ThreadPool threads, ffi::RemainingArgs operands,
+                       ffi::RemainingRets results, Attributes attributes) {
+  return report_errors([&] {
+    const CallTimer timer;
+    const auto [first, second] = decode_pair(operands, results, attributes);
+    const Pair pair = {check_call(Pass::kForward, first), check_call(Pass::kForward, second)};
+    Resources resources = resources_from(threads);
+    resources.pool.awake = timer.is_in_series();
+    run_pair(pair, resources);
   });
 }
 
@@ -63,6 +76,7 @@ ffi::Error handle_probe(ffi::ThreadPool threads, bool measure, ffi::ResultBuffer
 }
 
 XLA_FFI_DEFINE_HANDLER(kForward, handle_pass<Pass::kForward>, bind_pass());
+XLA_FFI_DEFINE_HANDLER(kPair, handle_pair, bind_pass());
 XLA_FFI_DEFINE_HANDLER(kBackward, handle_pass<Pass::kBackward>, bind_pass());
 XLA_FFI_DEFINE_HANDLER(kUpdate, handle_pass<Pass::kUpdate>, bind_pass());
 XLA_FFI_DEFINE_HANDLER(kScan, handle_scan,
@@ -83,11 +97,9 @@ XLA_FFI_DEFINE_HANDLER(kProbe, handle_probe,
 }  // namespace
 
 std::vector<std::pair<const char*, void*>> cpu_handlers() {
-  return {{"fwd", reinterpret_cast<void*>(kForward)},
-          {"bwd", reinterpret_cast<void*>(kBackward)},
-          {"upd", reinterpret_cast<void*>(kUpdate)},
-          {"scan", reinterpret_cast<void*>(kScan)},
-          {"probe", reinterpret_cast<void*>(kProbe)}};
+  return {{"fwd", reinterpret_cast<void*>(kForward)},  {"fwd_pair", reinterpret_cast<void*>(kPair)},
+          {"bwd", reinterpret_cast<void*>(kBackward)}, {"upd", reinterpret_cast<void*>(kUpdate)},
+          {"scan", reinterpret_cast<void*>(kScan)},    {"probe", reinterpret_cast<void*>(kProbe)}};
 }
 
 }  // namespace jaxrnn

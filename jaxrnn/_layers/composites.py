@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxrnn._layers import checks
 from jaxrnn._layers.layer import STATIC, Layer, pytree
 from jaxrnn._layers.recurrent import Carry, RecurrentLayer
+from jaxrnn._layers.side_by_side import Side, apply_both
 from jaxrnn._layers.steps import Steps
 
 MERGES = ("concat", "sum", "mean", "product")
@@ -191,8 +192,11 @@ class Bidirectional(RecurrentLayer):
         forward, backward = self._directions
         carries, keys = self._carries(carry), _split_key(key, 2)
         ahead, back = map(steps.resetting_to, self._carries(steps.reset_to, "reset_to"))
-        forward_carry, forward_y = forward._apply(x, carries[0], ahead, keys[0])
-        backward_carry, backward_y = backward._apply(x, carries[1], back.reversed(), keys[1])
+        (forward_carry, forward_y), (backward_carry, backward_y) = apply_both(
+            Side(forward, carries[0], ahead, keys[0]),
+            Side(backward, carries[1], back.reversed(), keys[1]),
+            x,
+        )
         if steps.return_sequences:
             _check_output("Bidirectional", "forward", forward_y, steps)
             _check_output("Bidirectional", "backward", backward_y, steps)

@@ -23,6 +23,7 @@ class Steps:
     Attributes:
         bits: The bits of `control` that the call's arguments can change.
         reset_to: As the caller gave it. A composite hands each of its layers that layer's part.
+        intercept: Gets a layer's call of the kernels, in their place. See side_by_side.py.
     """
 
     batch_shape: tuple[int, ...]
@@ -35,6 +36,7 @@ class Steps:
     return_sequences: bool = True
     all_carries: bool = False
     checkpoint_every: int | None = None
+    intercept: passes.Pass | None = None
 
     def length_of(self, x: jax.Array) -> int:
         return x.shape[0 if self.time_major else -2]
@@ -69,7 +71,7 @@ class Steps:
         results = tuple(name for name in problem.outputs if self.return_sequences or name != "y")
         if self.implementation == "xla":
             return run_on_shards(passes.forward, problem, operands, results)
-        return fused(problem, operands, results)
+        return (self.intercept or fused)(problem, operands, results)
 
 
 def as_lengths(owner: str, lengths: Any) -> jax.Array:

@@ -62,21 +62,26 @@ def _to_custom_call(
         operand_output_aliases={operands.index("tape"): results.index("tape")} if in_place else {},
         extra_attributes=partition.split_attributes(ctx) if divisible else None,
     )
+    return rule(ctx, *values, **attributes(problem, operands, results))[:wanted]
+
+
+def attributes(
+    problem: Problem, operands: tuple[str, ...], results: tuple[str, ...]
+) -> dict[str, Any]:
+    """All that a handler is told about a call, beside its buffers."""
     cell = problem.cell
-    return rule(
-        ctx,
-        *values,
-        operands=",".join(operands),
-        results=",".join(results),
-        cell=cell.name,
-        input_size=np.int64(cell.input_size),
-        hidden_size=np.int64(cell.hidden_size),
-        output_size=np.int64(cell.output_size),
-        activation=cell.activation.name,
-        negative_slope=np.float64(cell.activation.negative_slope),
-        reverse=problem.reverse,
-        time_major=problem.time_major,
-    )[:wanted]
+    return {
+        "operands": ",".join(operands),
+        "results": ",".join(results),
+        "cell": cell.name,
+        "input_size": np.int64(cell.input_size),
+        "hidden_size": np.int64(cell.hidden_size),
+        "output_size": np.int64(cell.output_size),
+        "activation": cell.activation.name,
+        "negative_slope": np.float64(cell.activation.negative_slope),
+        "reverse": problem.reverse,
+        "time_major": problem.time_major,
+    }
 
 
 # `jax.ffi.ffi_call` would do, if it could put attributes on the operation.

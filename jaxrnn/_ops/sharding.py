@@ -76,16 +76,20 @@ def _mesh_axes(
 
 
 def _run_locally(run: Pass, problem: Problem, results: tuple[str, ...], operands: Arrays) -> Arrays:
+    return run(problem, aligned(problem, operands), results)
+
+
+def aligned(problem: Problem, operands: Arrays) -> Arrays:
     """Gives all operands the same varying mesh axes, and all but the weights the same rows."""
     sizes = sizes_of(problem, operands)
     varying = {name: jax.typeof(array).manual_axis_type.varying for name, array in operands.items()}
     anywhere = frozenset().union(*varying.values())
 
-    def aligned(name: str, array: jax.Array) -> jax.Array:
+    def align(name: str, array: jax.Array) -> jax.Array:
         if missing := anywhere - varying[name]:
             array = jax.lax.pcast(array, tuple(sorted(missing, key=str)), to="varying")
         if problem.is_weight(name):
             return array
         return jnp.broadcast_to(array, (*sizes.leading(problem, name), array.shape[-1]))
 
-    return run(problem, {name: aligned(name, array) for name, array in operands.items()}, results)
+    return {name: align(name, array) for name, array in operands.items()}

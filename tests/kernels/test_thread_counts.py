@@ -75,6 +75,11 @@ def check_everything():
     with taking("across groups"):
         assert_same_for_all_threads(lambda: ensemble(layers))
 
+    # With four threads or more, each direction has a team of its own inside the team of two.
+    both = jaxrnn.Bidirectional(random_layer("lstm", 9, 75), random_layer("classic_gru", 9, 70))
+    with taking("side by side", "split rows", "split columns"):
+        assert_same_for_all_threads(lambda: both(inputs[0]))
+
 
 def test_results_are_the_same_for_any_number_of_threads():
     """In a process of its own, since the size of XLA's pool is fixed at start-up."""

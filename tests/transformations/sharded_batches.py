@@ -233,3 +233,16 @@ def test_info_inside_a_mesh(kind):
         jax.jit(ask)(ask(1.0))
         jax.jit(jax.shard_map(ask, in_specs=P(), out_specs=P()))(1.0)
     assert found == [expected] * 3
+
+
+@each_mesh_kind
+def test_inference_in_two_directions_gathers_nothing(kind):
+    mesh, layer = make_mesh(kind, data=4), make_layer("composite")
+    x, _, _ = random_inputs(layer, (8,))
+    with jax.set_mesh(mesh):
+        arguments = shard(layer, mesh), shard(x, mesh, "data")
+        compiled = jax.jit(call).lower(*arguments).compile()
+        actual = compiled(*arguments)
+    assert_gathers_nothing(compiled)
+    assert (operations(compiled)["fwd"], operations(compiled)["fwd_pair"]) == (3, 0)
+    assert_close(actual, call(layer, x, implementation="xla"))
