@@ -11,6 +11,7 @@ _CHECKS = {
     "ragged_cells": "cells",
     "dense": "dense",
     "drop_in": "drop_in",
+    "drop_in_chunk": "drop_in",
     "compile_time": "drop_in",
     "streaming": "streaming",
     "threads": "threads",

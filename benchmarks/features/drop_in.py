@@ -9,21 +9,33 @@ import jax
 import jax.numpy as jnp
 
 import jaxrnn.linen
-from benchmarks.cases import SHAPES, named_cases, random_data
+from benchmarks.cases import CELLS, SHAPES, Case, Shape, all_cases, named_cases, random_data
 from benchmarks.contestants.flax import CELL_CLASSES, rnn_variables
 from benchmarks.contestants.jitted import compiled_pass
 from benchmarks.features._common import layer_call, time_ratio
 from benchmarks.targets import Figure
 from benchmarks.timing import Budget
 
+_CHUNKS = [Shape(f"k{size}n1t12", 1, size, size, 12) for size in (128, 512)]
+
+
+def _over_the_bare_layer(budget: Budget, case: Case) -> float:
+    weights, x, dy = random_data(case)
+    rnn: Any = jaxrnn.linen.RNN(CELL_CLASSES[case.cell][0](case.shape.hidden))
+    module = compiled_pass(rnn.apply, case.training, rnn_variables(case.cell, weights), x, dy)
+    return time_ratio(budget, module, layer_call(case))
+
 
 def drop_in(budget: Budget) -> Iterator[Figure]:
     """Time of `jaxrnn.linen.RNN` around Flax's cell, over the bare layer's time."""
     for case in named_cases("agent", "text"):
-        weights, x, dy = random_data(case)
-        rnn: Any = jaxrnn.linen.RNN(CELL_CLASSES[case.cell][0](case.shape.hidden))
-        module = compiled_pass(rnn.apply, case.training, rnn_variables(case.cell, weights), x, dy)
-        yield Figure(str(case), time_ratio(budget, module, layer_call(case)), "≤", 1.1)
+        yield Figure(str(case), _over_the_bare_layer(budget, case), "≤", 1.1)
+
+
+def drop_in_chunk(budget: Budget) -> Iterator[Figure]:
+    """Time of `jaxrnn.linen.RNN` on 12 steps of one row, over the bare layer's time."""
+    for case in all_cases(_CHUNKS, CELLS, ["inference"]):
+        yield Figure(str(case), _over_the_bare_layer(budget, case), "≤", 1.15)
 
 
 def compile_time(budget: Budget) -> Iterator[Figure]:

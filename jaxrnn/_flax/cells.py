@@ -15,9 +15,11 @@ from flax import linen
 
 from jaxrnn._flax.observers import has_replaced_call
 from jaxrnn._flax.parameters import Products, check_shapes
+from jaxrnn._flax.per_gate import PerGate
 from jaxrnn._layers.cells import GRU, LSTM, SimpleRNN
 from jaxrnn._layers.weighted import CellLayer
 from jaxrnn._plain.activations import Activation
+from jaxrnn._plain.cell import Arrays
 from jaxrnn._plain.problem import accumulation_dtype
 
 
@@ -167,20 +169,44 @@ def _linen_parts(layout: _Layout) -> dict[str, tuple[str, ...]]:
 def layer_from_products(cell: Any, products: Products) -> CellLayer:
     """The layer for a plain cell, given `products_of(cell)` in any type."""
     layout = _layouts()[type(cell)]
-    kernel, bias = _side_by_side([products[name] for name in layout.of_x])
-    recurrent_kernel, recurrent_bias = _side_by_side([products[name] for name in layout.of_h])
-    candidate_bias = None
+    kernel, recurrent_kernel = (
+        jnp.concatenate(parts, axis=-1) for parts in _kernels(layout, products)
+    )
+    biases = _biases(layout, products)
+    if layout.layer is SimpleRNN:
+        return _simple_rnn(cell, kernel, recurrent_kernel, biases.get("bias"))
+    make: Callable[..., CellLayer] = layout.layer
+    return make(kernel, recurrent_kernel, **biases)
+
+
+def layer_for_one_call(cell: Any, products: Products) -> CellLayer:
+    """As `layer_from_products`, without joining any matrices."""
+    layout = _layouts()[type(cell)]
+    if len(layout.of_x) == 1:
+        return layer_from_products(cell, products)
+    return PerGate.of(layout.layer, *_kernels(layout, products), _biases(layout, products))
+
+
+def _kernels(layout: _Layout, products: Products) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Those of x, and those of h."""
+    return (
+        [products[name]["kernel"] for name in layout.of_x],
+        [products[name]["kernel"] for name in layout.of_h],
+    )
+
+
+def _biases(layout: _Layout, products: Products) -> Arrays:
+    """The layer's `bias` and `candidate_bias`, where it has them."""
+    bias = _joined_bias([products[name] for name in layout.of_x])
+    recurrent_bias = _joined_bias([products[name] for name in layout.of_h])
+    biases = {}
     if layout.layer is GRU and recurrent_bias is not None:
         # The candidate's part is multiplied by the reset gate, so it cannot join the other bias.
-        gates, candidate_bias = jnp.split(recurrent_bias, [2 * recurrent_kernel.shape[0]])
-        recurrent_bias = jnp.concatenate([gates, jnp.zeros_like(candidate_bias)])
+        reset, update, biases["candidate_bias"] = jnp.split(recurrent_bias, 3)
+        recurrent_bias = jnp.concatenate([reset, update, jnp.zeros_like(update)])
     if recurrent_bias is not None:
         bias = recurrent_bias if bias is None else bias + recurrent_bias
-    if layout.layer is GRU:
-        return GRU(kernel, recurrent_kernel, bias, candidate_bias=candidate_bias)
-    if layout.layer is LSTM:
-        return LSTM(kernel, recurrent_kernel, bias)
-    return _simple_rnn(cell, kernel, recurrent_kernel, bias)
+    return biases if bias is None else biases | {"bias": bias}
 
 
 def _simple_rnn(
@@ -202,15 +228,14 @@ def _simple_rnn(
     )
 
 
-def _side_by_side(products: list[Mapping[str, Any]]) -> tuple[jax.Array, jax.Array | None]:
-    kernel = jnp.concatenate([product["kernel"] for product in products], axis=-1)
+def _joined_bias(products: list[Mapping[str, Any]]) -> jax.Array | None:
     if not any("bias" in product for product in products):
-        return kernel, None
+        return None
     biases = [
         product["bias"] if "bias" in product else jnp.zeros_like(product["kernel"][0])
         for product in products
     ]
-    return kernel, jnp.concatenate(biases)
+    return jnp.concatenate(biases)
 
 
 def _arrays_of(linear: Any) -> dict[str, jax.Array]:

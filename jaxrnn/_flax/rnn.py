@@ -203,7 +203,7 @@ def _run_layer(
     cell: Any, products: Products, x: jax.Array, carry: Carry, **options: Any
 ) -> tuple[Carry, jax.Array]:
     state, dtype = jax.tree.leaves(carry), _computing_type(cell, products, x, carry)
-    layer = cells.layer_from_products(cell, jax.tree.map(lambda w: w.astype(dtype), products))
+    layer = cells.layer_for_one_call(cell, jax.tree.map(lambda w: w.astype(dtype), products))
     # Two casts, as a residual cell's layer is wider than the `dtype` that Flax rounds x to.
     carry, y = layer(x.astype(dtype).astype(jax.tree.leaves(layer)[0].dtype), carry, **options)
     # Flax computes the gates in `dtype`, and promotes them as they meet the old state.
