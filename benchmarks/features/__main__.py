@@ -5,11 +5,13 @@ from benchmarks.checks import main
 _CHECKS = {
     "ragged": "sequences",
     "resets": "sequences",
+    "bidirectional": "sequences",
     "cells": "cells",
     "options": "cells",
     "ragged_cells": "cells",
     "dense": "dense",
     "drop_in": "drop_in",
+    "drop_in_chunk": "drop_in",
     "compile_time": "drop_in",
     "streaming": "streaming",
     "threads": "threads",

@@ -11,8 +11,8 @@ from jax.interpreters import mlir
 from jaxrnn import _runtime
 from jaxrnn._ops import cuda, partition, shapes
 from jaxrnn._plain.cell import Arrays
-from jaxrnn._plain.panels import without_panels
 from jaxrnn._plain.problem import Problem
+from jaxrnn._plain.rearranged import with_plain_matrices
 
 
 def to_plain_jax(plain: Any, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
@@ -30,7 +30,7 @@ def call_kernel(
 ) -> Arrays:
     """Calls a handler from a lowering rule, in a form that XLA can spread over `devices`."""
     if target.startswith(cuda.PREFIX):
-        problem, operands = without_panels(problem, operands)
+        problem, operands = with_plain_matrices(problem, operands)
     layout = partition.Layout.choose(problem, shapes.sizes_of(problem, operands), devices)
     outputs = _handler_p.bind(
         *(layout.flatten(name, array) for name, array in operands.items()),
@@ -62,21 +62,26 @@ def _to_custom_call(
         operand_output_aliases={operands.index("tape"): results.index("tape")} if in_place else {},
         extra_attributes=partition.split_attributes(ctx) if divisible else None,
     )
+    return rule(ctx, *values, **attributes(problem, operands, results))[:wanted]
+
+
+def attributes(
+    problem: Problem, operands: tuple[str, ...], results: tuple[str, ...]
+) -> dict[str, Any]:
+    """All that a handler is told about a call, beside its buffers."""
     cell = problem.cell
-    return rule(
-        ctx,
-        *values,
-        operands=",".join(operands),
-        results=",".join(results),
-        cell=cell.name,
-        input_size=np.int64(cell.input_size),
-        hidden_size=np.int64(cell.hidden_size),
-        output_size=np.int64(cell.output_size),
-        activation=cell.activation.name,
-        negative_slope=np.float64(cell.activation.negative_slope),
-        reverse=problem.reverse,
-        time_major=problem.time_major,
-    )[:wanted]
+    return {
+        "operands": ",".join(operands),
+        "results": ",".join(results),
+        "cell": cell.name,
+        "input_size": np.int64(cell.input_size),
+        "hidden_size": np.int64(cell.hidden_size),
+        "output_size": np.int64(cell.output_size),
+        "activation": cell.activation.name,
+        "negative_slope": np.float64(cell.activation.negative_slope),
+        "reverse": problem.reverse,
+        "time_major": problem.time_major,
+    }
 
 
 # `jax.ffi.ffi_call` would do, if it could put attributes on the operation.
