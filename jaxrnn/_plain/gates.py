@@ -10,10 +10,8 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from jaxrnn._plain.cell import Arrays, Cell, join
+from jaxrnn._plain.cell import Arrays, Cell, Role, join
 from jaxrnn._plain.rearranged import RearrangedCell
-
-_MATRICES = ("kernel", "recurrent_kernel")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +22,11 @@ class PerGateCell(RearrangedCell):
     def of(cls, cell: Cell) -> Self:
         return cls(cell.input_size, cell.hidden_size, cell, activation=cell.activation)
 
+    @property
+    def _split(self) -> list[str]:
+        roles = (Role.INPUT_MATRIX, Role.RECURRENT_MATRIX)
+        return [name for name, weight in self.weights.items() if weight.role in roles]
+
     def names_of(self, matrix: str) -> list[str]:
         """Those of a matrix's parts, in the order of the gates."""
         return [f"{matrix}/{gate}" for gate in range(self.original.gates)]
@@ -31,14 +34,14 @@ class PerGateCell(RearrangedCell):
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = dict(self.original.weight_shapes)
-        for matrix in _MATRICES:
+        for matrix in self._split:
             depth, _ = shapes.pop(matrix)
             shapes |= dict.fromkeys(self.names_of(matrix), (depth, self.hidden_size))
         return shapes
 
     def read_weights(self, arrays: Arrays) -> Arrays:
         arrays = dict(arrays)
-        for matrix in _MATRICES:
+        for matrix in self._split:
             # Under `vmap`, the groups may share some gates and not others.
             arrays[matrix] = join(*jnp.broadcast_arrays(*map(arrays.pop, self.names_of(matrix))))
         return arrays
