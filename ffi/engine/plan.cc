@@ -127,7 +127,9 @@ Packing choose_packing(const StepModel<T>& model, const WeightSource& source, co
 
 // Slabs as wide as the cache allows, of nearly equal size and the same number for each thread.
 template <class T>
-void choose_slabs(const Workload& work, std::size_t matrix, const Settings& settings, Plan& plan) {
+void choose_slabs(const StepModel<T>& model, std::size_t matrix, const Settings& settings,
+                  Plan& plan) {
+  const Workload& work = model.workload;
   const Index units = work.matrices[matrix].units;
   const Layout layout = work.matrices[matrix].layout;
   Index depth = 0;
@@ -145,9 +147,15 @@ void choose_slabs(const Workload& work, std::size_t matrix, const Settings& sett
   // A single strip of rows reads each weight once, so only a longer run through memory counts.
   const int stretch = unpacked ? 8 : plan.one_strip ? 4 : 1;
   // Of panels, the cache need only hold one gate and the next.
-  const Index widest =
+  Index widest =
       cached_columns<T>(depth, settings) / (layout == Layout::kPanels ? 2 : gates) * stretch;
   const Index grains = ceil_div(units, grain), sharers = plan.split_rows ? 1 : plan.threads;
+  // Unless a thread's weights overflow L2. Each step then begins with the slabs that the last one
+  // has left there, so they are as narrow as a single row's register block.
+  const double each_step = model.step_bytes + (work.steps == 1 ? model.hoisted_bytes : 0);
+  if (plan.one_strip && !unpacked && each_step / sharers > l2_bytes()) {
+    widest = smaller(widest, 8 * kLineUnits<T>);
+  }
   const Index share = ceil_div(grains, sharers), most = ceil_div(std::max(widest, grain), grain);
   Index size = ceil_div(share, ceil_div(share, most));
   // A little narrower is better than a slab that one thread has and another has not, or than
@@ -226,8 +234,7 @@ Plan make_plan(const Workload& workload, const Resources& resources) {
   for (const WeightSource& source : workload.matrices) {
     plan.matrices.push_back({.packing = choose_packing(model, source, plan, settings)});
   }
-  for (std::size_t i = 0; i < plan.matrices.size(); ++i)
-    choose_slabs<T>(workload, i, settings, plan);
+  for (std::size_t i = 0; i < plan.matrices.size(); ++i) choose_slabs(model, i, settings, plan);
   note_paths(workload, plan);
   return plan;
 }

@@ -42,9 +42,9 @@ struct StepModel {
         std::max(own_rows * step_cycles, strips * read_bytes / kL2BytesPerCycle);
     const double rest = share * (hoisted_cycles + workload.tile_cycles) + workload.serial_cycles;
     // A step's weights are read once for each block of rows, and hoisted ones once for each chunk.
-    const double trips = own_rows / kBlockRows;
-    const double misses = std::ceil(trips) * missed(share * step_bytes) +
-                          std::max(trips, 1 / steps) * missed(share * hoisted_bytes);
+    const double trips = own_rows / kBlockRows, each_step = missed(share * step_bytes, strips);
+    const double each_chunk = missed(share * (step_bytes + hoisted_bytes), strips) - each_step;
+    const double misses = std::ceil(trips) * each_step + std::max(trips, 1 / steps) * each_chunk;
     return share * products + own_rows * rest + misses;
   }
 
@@ -64,8 +64,9 @@ struct StepModel {
                        meetings * (kMeetingCycles + kMeetingCyclesPerThread * (threads - 2)));
   }
 
-  static double missed(double bytes) {
-    return std::max(0.0, bytes - 0.75 * l2_bytes()) / kMissBytesPerCycle +
+  // With several strips, the sums hide half of the wait.
+  static double missed(double bytes, double strips) {
+    return std::max(0.0, bytes - 0.75 * l2_bytes()) / kL3BytesPerCycle / (strips > 1 ? 2 : 1) +
            std::max(0.0, bytes - kL2sInL3 * l2_bytes()) / kMemoryBytesPerCycle;
   }
 
