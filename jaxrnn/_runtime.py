@@ -115,7 +115,7 @@ for _platform, _handlers in [("cpu", _native.handlers()), ("CUDA", cuda_handlers
 def override(**choices: Any) -> Iterator[None]:
     """Changes the process's settings for a while, for tests and benchmarks.
 
-    ffi/runtime/settings.h describes them. They are read when a kernel runs, not when it is
+    ffi/engine/settings.h describes them. They are read when a kernel runs, not when it is
     compiled, so wait for results before leaving the block.
     """
     before, settings = _native.current_settings(), _native.current_settings()
@@ -126,6 +126,17 @@ def override(**choices: Any) -> Iterator[None]:
         yield
     finally:
         _native.set_settings(before)
+
+
+@contextlib.contextmanager
+def recording_plans() -> Iterator[list[str]]:
+    """Gives a list that, after the block, has a line for the plan of each kernel that ran in it."""
+    plans: list[str] = []
+    try:
+        with override(record_plans=True):
+            yield plans
+    finally:
+        plans += _native.take_plans()
 
 
 def has_cpu_backend() -> bool:

@@ -191,3 +191,18 @@ def test_8_bit_configurations(bench, monkeypatch, dtype, weight_scale, types):
     assert seen == [{"u8": np.uint8, "f32": np.float32}[name] for name in types.split()]
     assert outputs(result) == {"y", "c", "h"}
     assert all(error["relative"] > 1e-4 for error in result["errors"])
+
+
+def test_plan_shows_how_each_kernel_cuts_up_its_work(bench):
+    lines = bench(f"{TINY} --pass all --plan --threads 1 --row-block 2").splitlines()
+    plans = [line.strip() for line in lines if line.startswith("    ")]
+    forward = "FWD: threads 1, split none, row blocks 2, chunk rows 48; 6 x 24 packed ahead"
+    assert plans[0].startswith(forward)
+    assert {plan.split(":")[0] for plan in plans} == {"FWD", "BWD", "UPD"}
+    (streamed,) = bench("t1mb1sic6 --plan --threads 1 --format json")
+    assert streamed["plan"] == "FWD: threads 1, short call; all unpacked"
+
+
+def test_passes_that_training_would_combine_are_timed_apart(bench):
+    results = bench("t300mb128sic32slc8 --pass bwd --pass upd --plan --check --format json")
+    assert [result["plan"][:3] for result in results] == ["BWD", "UPD"]

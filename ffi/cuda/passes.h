@@ -26,6 +26,9 @@ void run_pass(Pass pass, const Groups& groups, Device& device) {
   if (groups.first.panel_width || groups.first.split_gates) {
     throw std::invalid_argument("packed weights and split gates are only for the CPU");
   }
+  if (pass == Pass::kBackward && groups.first.in[Array::kX]) {
+    throw std::invalid_argument("only on the CPU does BWD take x");
+  }
   if (groups.count == 0) return;
   if (groups.first.dtype == DType::kF64) {
     run_job(pass, Job<double, Device>(pass, groups, device), AllCells());

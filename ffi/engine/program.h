@@ -165,6 +165,12 @@ class Program {
     return own.products;
   }
 
+  // `terms` has one for each of the workload's sums.
+  void add_to_sums(const std::vector<OuterSum>& terms) const {
+    for (std::size_t i = 0; i < terms.size(); ++i)
+      engine_.sums[i].add(task_.segment, terms[i], team_);
+  }
+
   const Engine<T>& engine_;
   const RowTask<T>& task_;
   Team& team_;

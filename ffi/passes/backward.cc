@@ -3,6 +3,8 @@
 // It mirrors FWD. Going forward a product feeds a stage; going backward the same product,
 // transposed, feeds the stage *before* it. For the last stage that is the first product of the step
 // after, so that one is put off until the row's next step, where it is fused again.
+//
+// Given x, it also does UPD's sums, while each chunk's records are in cache.
 
 #include "passes/cell_program.h"
 #include "passes/passes.h"
@@ -40,11 +42,20 @@ class Backward final : public CellProgram<T> {
   }
 
   void end_chunk(Range chunk, const Step&) override {
+    if (!this->engine_.sums.empty()) add_weight_gradients(chunk);
     if (!problem_.out[Array::kX]) return;
     this->for_each_item(kernel_, [this, chunk](const WorkItem& item) {
       this->for_each_tile(kernel_, chunk, item,
                           [this](const Tile& tile) { this->compute_dx(tile); });
     });
+  }
+
+  void add_weight_gradients(Range chunk) const {
+    const Data tape = problem_.out[Array::kTape];
+    std::vector<Index> records(chunk.count);
+    for (Index i = 0; i < chunk.count; ++i) records[i] = row_steps_[i].record - tape.as<T>();
+    const Matrix x = this->chunk_of(problem_.in[Array::kX]);
+    this->add_to_sums(weight_gradients(problem_, x, {tape, 1, records.data()}, chunk.count));
   }
 
   // The product that each row's last step has put off belongs to the initial h.
@@ -81,8 +92,10 @@ class Backward final : public CellProgram<T> {
 
 template <class T>
 void backward(const Problem& problem, const Resources& resources) {
-  const Index lanes = resources.settings.kernels<T>().lanes;
-  Engine<T> engine(make_workload(Pass::kBackward, problem, lanes), resources);
+  Workload workload =
+      make_workload(Pass::kBackward, problem, resources.settings.kernels<T>().lanes);
+  workload.sums = weight_gradients(problem, {}, {}, 0);
+  Engine<T> engine(std::move(workload), resources);
   engine.template run<Backward<T>>(
       CellPass<T>(Pass::kBackward, problem, engine.settings, engine.scratch));
   clear_skipped_steps(problem, Array::kX, engine.team);

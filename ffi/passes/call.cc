@@ -158,6 +158,12 @@ constexpr Side kResults[] = {
     {"result", 0, kMatrices | set_of({kBias, kVectors})},
 };
 
+// Given x, BWD does UPD's work too.
+constexpr Side kCombinedOperands = {"operand", kOperands[1].required | set_of({kX}),
+                                    kOperands[1].optional};
+constexpr Side kCombinedResults = {"result", kResults[1].required,
+                                   kResults[1].optional | kResults[2].optional};
+
 void read_cell(const Call& call, Problem& problem) {
   const auto* cell = std::ranges::find_if(kCellSpecs, [&](auto& c) { return call.cell == c.name; });
   if (cell == std::end(kCellSpecs)) refuse({"unknown cell '", call.cell, "'"});
@@ -287,11 +293,17 @@ Groups check_call(Pass pass, const Call& call) {
   read_sequence(pass, call, groups);
   read_quantization(pass, call, groups.first);
   read_panel_width(pass, call, groups.first);
-  groups.first.split_gates =
-      pass == Pass::kForward && std::ranges::count(call.operands, "kernel/0", &Buffer::name) > 0;
+  const auto has = [&](std::string_view name) {
+    return std::ranges::find(call.operands, name, &Buffer::name) != call.operands.end();
+  };
+  Problem& problem = groups.first;
+  problem.split_gates = pass == Pass::kForward && has("kernel/0");
+  const bool combined = pass == Pass::kBackward && problem.cell->stages > 0 && has("x");
   const int index = static_cast<int>(pass);
-  read_side(kOperands[index], call.operands, groups, true, groups.first.in, groups.in_strides);
-  read_side(kResults[index], call.results, groups, false, groups.first.out, groups.out_strides);
+  read_side(combined ? kCombinedOperands : kOperands[index], call.operands, groups, true,
+            problem.in, groups.in_strides);
+  read_side(combined ? kCombinedResults : kResults[index], call.results, groups, false, problem.out,
+            groups.out_strides);
   return groups;
 }
 

@@ -25,7 +25,8 @@ void prepare_results(const Groups& groups) {
     std::memcpy(tape.address, old_tape.address, bytes(Array::kTape));
   }
   for (Array array : {Array::kX, Array::kY, Array::kTape, Array::kKernel, Array::kRecurrent}) {
-    if (!groups.first.in[array]) advise_huge_pages(groups.first.out[array].address, bytes(array));
+    if (array != Array::kTape || !old_tape)
+      advise_huge_pages(groups.first.out[array].address, bytes(array));
   }
 }
 

@@ -11,6 +11,9 @@ namespace jaxrnn {
 // Throws std::bad_alloc if scratch cannot be had.
 void run_pass(Pass pass, const Groups& groups, const Resources& resources);
 
+// The wanted gradients of the weights, as sums over `steps` rows of x and of the tape after BWD.
+std::vector<OuterSum> weight_gradients(const Problem& problem, Matrix x, Matrix tape, Index steps);
+
 // The passes for one group, in the accumulation type T.
 template <class T>
 void forward(const Problem& problem, const Resources& resources);

@@ -18,23 +18,19 @@ struct Gradient {
   OuterSum::Part part;
 };
 
-std::vector<Gradient> wanted_gradients(const Problem& problem, const TakenSteps& steps) {
-  const Data tape = problem.in[Array::kTape];
+std::vector<Gradient> wanted_gradients(const Problem& problem, Matrix x, Matrix tape) {
   const Range gates = {0, problem.gate_columns()};
   const VectorSpec& vectors = problem.cell->vectors;
   const Range vector_fields = {problem.field_offset(vectors.first_gradient_field),
                                vectors.count * problem.hidden_size};
   std::vector<Gradient> gradients = {
-      {gates,
-       {steps.of_x(problem.in[Array::kX]),
-        problem.input_size,
-        {problem.out[Array::kKernel], gates.count}}},
+      {gates, {x, problem.input_size, {problem.out[Array::kKernel], gates.count}}},
       {gates, {{}, 1, {problem.out[Array::kBias]}}},
       {vector_fields, {{}, 1, {problem.out[Array::kVectors]}}},
   };
   for (int s = 0; s < problem.cell->stages; ++s) {
     const StageSpec& stage = problem.cell->stage[s];
-    const Matrix operand = steps.of_tape(tape).from(0, problem.field_offset(stage.operand_field));
+    const Matrix operand = tape.from(0, problem.field_offset(stage.operand_field));
     const Array matrix = matrix_of(stage);
     Matrix result = {problem.out[matrix] + stage.first_gate * problem.hidden_size,
                      problem.columns_of(matrix)};
@@ -72,12 +68,17 @@ std::vector<OuterSum> group_by_fields(const std::vector<Gradient>& gradients, Ma
 
 }  // namespace
 
+std::vector<OuterSum> weight_gradients(const Problem& problem, Matrix x, Matrix tape, Index steps) {
+  return group_by_fields(wanted_gradients(problem, x, tape), tape, steps);
+}
+
 template <class T>
 void update(const Problem& problem, const Resources& resources) {
   Scratch scratch;
   const TakenSteps steps(problem, scratch);
-  const std::vector<OuterSum> sums = group_by_fields(
-      wanted_gradients(problem, steps), steps.of_tape(problem.in[Array::kTape]), steps.count());
+  const std::vector<OuterSum> sums =
+      weight_gradients(problem, steps.of_x(problem.in[Array::kX]),
+                       steps.of_tape(problem.in[Array::kTape]), steps.count());
   double cost = 0;
   for (const OuterSum& sum : sums) cost += sum.cost();
   Team team(resources.pool, threads_for<T>(cost, resources));

@@ -91,10 +91,7 @@ class Interpreter final : public Program<T> {
   // The weights' gradients are summed while their operands are still in cache.
   void end_chunk(Range chunk, const Step& last) override {
     runner_.run(schedule_.tail, last.time, last.rows);
-    const std::vector<OuterSum> terms = outer_sums(loop_, group_, runner_.history(), chunk.count);
-    for (std::size_t i = 0; i < terms.size(); ++i) {
-      engine_.sums[i].add(this->task_.segment, terms[i], this->team_);
-    }
+    this->add_to_sums(outer_sums(loop_, group_, runner_.history(), chunk.count));
   }
 
   void save_rows(RowTask<T>& task) const override {

@@ -113,6 +113,7 @@ def _add_run_arguments(parser: _Parser) -> None:
     add("--threads", type=_count(), metavar="COUNT", help="the most to use (default: all)")
     for name, meaning in BLOCKS.items():
         add(_flag(name), type=_count(_MAX_BLOCK), metavar="SIZE", help=meaning)
+    add("--plan", action="store_true", help="show threads, split, blocks and packing")
     add("--check", action="store_true", help="compare each output with float64")
     add(
         "--tolerance",

@@ -66,6 +66,7 @@ def _time(case: Case, pass_name: str, options: argparse.Namespace, peak: float) 
         if tolerance is None:
             tolerance = measure.default_tolerance(case)
         errors = measure.check(workload, returned, tolerance) if options.check else []
+        plan = {"plan": "\n".join(measure.plans(workload))} if options.plan else {}
     gflops = case.flops(pass_name) / min(seconds) / 1e9
     return {
         "problem": str(case.sizes),
@@ -77,6 +78,7 @@ def _time(case: Case, pass_name: str, options: argparse.Namespace, peak: float) 
         "gflops": gflops,
         "peak_gflops": peak,
         "peak_share": gflops / peak,
+        **plan,
         "errors": [error._asdict() for error in errors],
     }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrnn._cli.case import FIXED_SCALE_TYPES, Case
 from jaxrnn._cli.workloads import Workload
+from jaxrnn._runtime import recording_plans
 
 _TOLERANCES = {
     "float64": 1e-12,
@@ -48,6 +49,14 @@ def time_calls(workload: Workload, repetitions: int) -> tuple[list[float], Any]:
         returned = jax.block_until_ready(workload.function(*arguments))
         seconds.append(time.perf_counter() - start)
     return seconds[1:], returned
+
+
+def plans(workload: Workload) -> list[str]:
+    """How each kernel of one more call cuts up its work."""
+    arguments = jax.block_until_ready(workload.arguments())
+    with recording_plans() as recorded:
+        jax.block_until_ready(workload.function(*arguments))
+    return recorded
 
 
 def errors_of(name: str, actual: Any, expected: Any, tolerance: float) -> Errors:

@@ -9,17 +9,18 @@ into BWD, XLA would copy it before and after, even when it is donated.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Primitive
+from jax.extend.core import ClosedJaxpr, Literal, Primitive
 
 from jaxrnn._cli import model
 from jaxrnn._cli.case import Case
-from jaxrnn._ops.primitives import bind, bwd_p, fwd_p, upd_p
+from jaxrnn._ops.backward import Run, combined_p, one_after_the_other
+from jaxrnn._ops.primitives import bind, bwd_p, fwd_p, run_flat, upd_p
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays
+from jaxrnn._plain.problem import Problem
 
 _NAMES = {fwd_p: "fwd", bwd_p: "bwd", upd_p: "upd"}
 
@@ -57,10 +58,8 @@ def _training_step(case: Case, operands: Operands) -> dict[str, Arrays]:
     return {"fwd": outputs, "bwd": of_rows, "upd": labelled(d_weights, "d_")}
 
 
-def _replay(
-    program: ClosedJaxpr, arguments: list[Any], run_pass: Callable[[JaxprEqn, list[Any]], Any]
-) -> list[Any]:
-    """Evaluates `program`, with `run_pass` for each equation that is a pass."""
+def _replay(program: ClosedJaxpr, arguments: list[Any], run_pass: Run) -> list[Any]:
+    """Evaluates `program`, with `run_pass` for each pass."""
     jaxpr = program.jaxpr
     values = dict(zip(jaxpr.constvars + jaxpr.invars, program.consts + arguments, strict=True))
 
@@ -70,7 +69,10 @@ def _replay(
     for equation in jaxpr.eqns:
         primitive, given = equation.primitive, read(equation.invars)
         if primitive in _NAMES:
-            made = run_pass(equation, given)
+            made = run_flat(functools.partial(run_pass, primitive), *given, **equation.params)
+        elif primitive is combined_p:
+            both = functools.partial(one_after_the_other, run_pass)
+            made = run_flat(both, *given, **equation.params)
         else:
             made = primitive.bind(*given, **equation.params)
         values.update(
@@ -100,34 +102,31 @@ class Network(NamedTuple):
         with jax.disable_jit():  # So that no pass is hidden inside a call.
             step = functools.partial(_training_step, self.case)
             program, shapes = jax.make_jaxpr(step, return_shape=True)(operands)
-        places, place_of_tape = iter(self.case.places), dict[Any, str]()
+        places, seen_tapes = iter(self.case.places), dict[int, tuple[str, jax.Array]]()
         bottoms = {next(iter(stack)) for stack in self.case.stacks}
         new_tapes: Arrays = {}
         inputs: Arrays = {}
 
-        def run_pass(equation: JaxprEqn, arrays: list[Any]) -> list[jax.Array]:
-            primitive, params = equation.primitive, equation.params
-            names, results = params["operands"], params["results"]
-            if primitive is fwd_p:
-                place = next(places)
-            else:
-                place = place_of_tape[equation.invars[names.index("tape")]]
-            if "tape" in results:
-                place_of_tape[equation.outvars[results.index("tape")]] = place
+        def run_pass(
+            primitive: Primitive, problem: Problem, given: Arrays, results: tuple[str, ...]
+        ) -> Arrays:
+            place = next(places) if primitive is fwd_p else seen_tapes[id(given["tape"])][0]
             if _NAMES[primitive] not in wanted:
-                return primitive.bind(*arrays, **params)
-
-            given = dict(zip(names, arrays, strict=True))
-            if "tape" in given:
-                given["tape"] = (tapes | new_tapes)[place].reshape(given["tape"].shape)
-            if primitive is fwd_p and place not in bottoms:
-                inputs[place] = given["x"]
-            if primitive is upd_p and place not in bottoms:
-                given["x"] = operands.inputs[place]
-            made = self.runners[primitive](params["problem"], given, results)
-            if (tape := made.get("tape")) is not None:
-                new_tapes[place] = tape.reshape(1, len(tape), -1, tape.shape[-1])
-            return [made[name] for name in results]
+                params = {"problem": problem, "operands": tuple(given), "results": results}
+                made = dict(zip(results, primitive.bind(*given.values(), **params), strict=True))
+            else:
+                if "tape" in given:
+                    given["tape"] = (tapes | new_tapes)[place].reshape(given["tape"].shape)
+                if primitive is fwd_p and place not in bottoms:
+                    inputs[place] = given["x"]
+                if primitive is upd_p and place not in bottoms:
+                    given["x"] = operands.inputs[place]
+                made = self.runners[primitive](problem, given, results)
+                if (tape := made.get("tape")) is not None:
+                    new_tapes[place] = tape.reshape(1, len(tape), -1, tape.shape[-1])
+            if "tape" in made:
+                seen_tapes[id(made["tape"])] = place, made["tape"]
+            return made
 
         leaves = _replay(program, jax.tree.leaves(operands), run_pass)
         by_pass = jax.tree.unflatten(jax.tree.structure(shapes), leaves)

@@ -43,6 +43,8 @@ def _table(results: Iterable[Result]) -> None:
         times = (f"{result[name]:.3f}" for name in ("best_ms", "median_ms"))
         speeds = f"{result['gflops']:.1f}", f"{result['peak_share']:.1%}"
         print(row(result["pass"], *times, *speeds, f"{result['problem']} {result['name']}".strip()))
+        for line in result.get("plan", "").splitlines():
+            print("   ", line)
         if result["errors"]:
             _print_errors(result["errors"])
         sys.stdout.flush()

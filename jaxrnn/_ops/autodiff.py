@@ -19,7 +19,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 
 from jaxrnn._ops import rules
-from jaxrnn._ops.primitives import bind, bwd_p, define, fwd_p, jvp_of, upd_p
+from jaxrnn._ops.backward import run_backward
+from jaxrnn._ops.primitives import bind, define, fwd_p, jvp_of
 from jaxrnn._plain import passes
 from jaxrnn._plain.cell import Arrays, Role
 from jaxrnn._plain.problem import Problem
@@ -55,14 +56,11 @@ def _trainable_forward(problem: Problem, primals: dict[str, Any]) -> tuple[Array
 
 def _trainable_backward(problem: Problem, saved: Any, cotangents: Arrays) -> tuple[Any]:
     operands, tape, wanted = saved
-    read = _only(operands, "control", *problem.cell.names(*set(Role) - {Role.BIAS}))
-    of_rows = tuple(name for name in wanted if not problem.is_weight(name))
-    gradients = bind(bwd_p, problem, {"tape": tape, **cotangents, **read}, ("tape", *of_rows))
-    if of_weights := tuple(name for name in wanted if problem.is_weight(name)):
-        read = {**_only(operands, "x", "control"), "tape": gradients["tape"]}
-        for name, per_group in bind(upd_p, problem, read, of_weights).items():
-            shared = [i for i in range(problem.group_axes) if operands[name].shape[i] == 1]
-            gradients[name] = per_group.sum(shared, keepdims=True) if shared else per_group
+    read = _only(operands, "control", *problem.cell.names(*set(Role) - {Role.BIAS}), "x")
+    gradients = run_backward(problem, {"tape": tape, **cotangents, **read}, ("tape", *wanted))
+    for name in filter(problem.is_weight, wanted):
+        if shared := [i for i in range(problem.group_axes) if operands[name].shape[i] == 1]:
+            gradients[name] = gradients[name].sum(shared, keepdims=True)
     return ({name: gradients.get(name) for name in operands},)
 
 

@@ -6,7 +6,7 @@ zeros:
     panels[g, p, k, j] = matrix[k, g · units + p · width + j]
 
 The width is that of the vectors of the machine that packed it, and any width can be read anywhere.
-Checkpoints hold this layout, so it must not change. ffi/core/panels.h is its other half.
+Checkpoints hold this layout, so it must not change. ffi/base/panels.h is its other half.
 """
 
 import dataclasses

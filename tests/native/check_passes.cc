@@ -70,6 +70,8 @@ Example draw_example(int number, Random& random) {
   p.reverse = random.one_in(2);
   p.time_major = p.cell->stages == 0 || random.one_in(2);
   example.training = !p.quantized && !random.one_in(6);
+  example.combined = p.cell->stages > 0 && random.one_in(3);
+  p.split_gates = !p.quantized && random.one_in(4);
   draw_sizes(example, random);
   example.fill(random);
   return example;
@@ -105,13 +107,15 @@ void check_same_bits(const Tensors& results, const Tensors& expected, int thread
   }
 }
 
-// Any plan may be taken. Only the depth block may change a result.
+// Any plan may be taken. Only the depth block may change a result, and the blocks and chunks of
+// a BWD that sums.
 Tensors run_with_threads(const Example& example, Settings settings, int threads, Random& random) {
   settings.use_all_threads = !random.one_in(8);
   settings.split = random.among({Split::kAutomatic, Split::kRows, Split::kColumns});
   settings.row_block = random.among({0, 0, 1, 5});
   settings.column_block = random.among({0, 0, 1, 40});
   settings.chunk_rows = random.among({0, 0, 1, 10});
+  if (example.combined) settings.row_block = settings.chunk_rows = 0;
   TestPool pool(random.one_in(2) ? TestPool::kPrompt : TestPool::Manner(random.below(4)));
   Resources resources = {settings, pool.with_threads(threads)};
   resources.pool.awake = random.one_in(2);

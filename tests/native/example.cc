@@ -83,6 +83,21 @@ void call(Pass pass, const Problem& p, const Tensors& operands, const Tensors& r
   run_pass(pass, check_call(pass, call), resources);
 }
 
+void split_gates(Tensors& operands, const Problem& p) {
+  for (const std::string name : {"kernel", "recurrent_kernel"}) {
+    if (!operands.contains(name)) continue;
+    const Tensor whole = operands.extract(name).mapped();
+    for (int gate = 0; gate < p.cell->gates; ++gate) {
+      const Tensor part(whole.dtype, {whole.shape[0], whole.shape[1], p.hidden_size});
+      for (Index i = 0; i < part.size(); ++i) {
+        const Index row = i / p.hidden_size, column = gate * p.hidden_size + i % p.hidden_size;
+        part.set(i, whole.get(row * p.gate_columns() + column));
+      }
+      operands.emplace(name + "/" + std::to_string(gate), part);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Index> Example::sequence_shape(Index width) const {
@@ -149,6 +164,7 @@ Tensors Example::run(const Resources& resources) const {
   const std::vector<Index> tape_shape = {groups, p.steps, p.rows, p.record_size()};
 
   in = operands;
+  if (p.split_gates) split_gates(in, p);
   want("", "y", {p.dtype, sequence_shape(p.output_size)});
   want_carry("");
   if (training) want("", "tape", {wide_type(p), tape_shape});
@@ -164,7 +180,7 @@ Tensors Example::run(const Resources& resources) const {
   want("d", "tape", {wide_type(p), tape_shape});
   out.emplace("tape", all.at("tape"));
   const Tensor tape = out.at("tape");
-  finish(Pass::kBackward);
+  if (!combined) finish(Pass::kBackward);
 
   in.emplace("tape", tape);
   give({"x", "control"});
@@ -175,7 +191,7 @@ Tensors Example::run(const Resources& resources) const {
     shape[0] = groups;
     want("d", name, {p.dtype, shape});
   }
-  finish(Pass::kUpdate);
+  finish(combined ? Pass::kBackward : Pass::kUpdate);
   return all;
 }
 
@@ -186,7 +202,8 @@ std::string Example::describe() const {
   text << p.cell->name << " " << (p.quantized ? "int8" : kTypes[static_cast<int>(p.dtype)])
        << " G=" << groups << " N=" << p.rows << " T=" << p.steps << " C=" << p.input_size
        << " K=" << p.hidden_size << " P=" << p.output_size << (p.reverse ? " reverse" : "")
-       << (p.time_major ? " time-major" : "") << ", given";
+       << (p.time_major ? " time-major" : "") << (p.split_gates ? " split" : "")
+       << (combined ? " combined" : "") << ", given";
   for (const auto& [name, tensor] : operands) text << " " << name;
   return text.str();
 }

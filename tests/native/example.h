@@ -16,6 +16,7 @@ struct Example {
   Problem problem;  // without its arrays
   Index groups = 1;
   bool training = true;
+  bool combined = false;           // BWD does UPD's work.
   Tensors operands;                // of FWD
   Tensors cotangents;              // of y, and perhaps of h and c
   std::set<std::string> unwanted;  // optional results that are left out
