@@ -62,7 +62,7 @@ struct BackwardStage {
 };
 
 template <class Cell, class T, class Device>
-void walk_backward(const Job<T, Device>& job) {
+void run_steps_backward(const Job<T, Device>& job) {
   constexpr int kStages = Cell::kSpec.stages;
   const Problem& problem = job.problem;
   const Index rows = job.timeline.rows;
@@ -112,7 +112,7 @@ void backward(const Job<T, Device>& job) {
   if (old_tape.data.address != tape.data.address) {
     job.copy(old_tape, tape, job.all_rows(), tape.stride);
   }
-  walk_backward<Cell>(job);
+  run_steps_backward<Cell>(job);
   if (job.result(Array::kX)) input_gradient(job);
 }
 

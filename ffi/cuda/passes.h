@@ -13,9 +13,9 @@ namespace jaxrnn::cuda {
 
 template <class T, class Device, class... Cells>
 void run_job(Pass pass, const Job<T, Device>& job, CellList<Cells...>) {
-  using Walk = void (*)(const Job<T, Device>&);
-  const Walk forwards[] = {forward<Cells, T, Device>...};
-  const Walk backwards[] = {backward<Cells, T, Device>...};
+  using Run = void (*)(const Job<T, Device>&);
+  const Run forwards[] = {forward<Cells, T, Device>...};
+  const Run backwards[] = {backward<Cells, T, Device>...};
   if (pass == Pass::kUpdate) return update(job);
   (pass == Pass::kForward ? forwards : backwards)[job.problem.cell_index](job);
 }

@@ -1,4 +1,4 @@
-// The state of all rows during a walk, or in BWD its gradient.
+// The state of all rows during a pass, or in BWD its gradient.
 //
 // A thread touches only its own unit of each slot, and products run between launches, so the state
 // is updated in place. This relies on a cell reading a slot's `state` before it sets that slot.

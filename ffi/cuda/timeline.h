@@ -1,4 +1,4 @@
-// The order in which a pass walks through time, and what the control array says on the way.
+// The order in which a pass goes through time, and what the control array says on the way.
 
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace jaxrnn::cuda {
 
-// A `step` counts from the start of the walk, and a time `t` from the start of the sequence.
+// A `step` counts from the start of the pass, and a time `t` from the start of the sequence.
 struct Timeline {
   Timeline(Pass pass, const Groups& groups)
       : control{groups.first.in[Array::kControl], groups.first.rows,
@@ -34,7 +34,7 @@ struct Timeline {
 
   JAXRNN_INLINE bool runs(Index t, Point p) const { return bits(t, p) & kRun; }
 
-  // Whether the walk crosses an episode boundary just before `step`, or at its end if that is T.
+  // Whether the pass crosses an episode boundary just before `step`, or at its end if that is T.
   JAXRNN_INLINE bool resets_before(Index step, Point p) const {
     const Index t = descending ? steps - step : step;
     return t < steps && (bits(t, p) & kReset);

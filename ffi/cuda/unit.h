@@ -25,7 +25,7 @@ struct Step {
   View y, tape, vectors;
   Index hidden_size, output_size;
   Activation activation;
-  Index position = 0;  // in the walk
+  Index position = 0;  // in the pass
 };
 
 template <class Cell>
