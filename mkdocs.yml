@@ -27,7 +27,6 @@ nav:
       - reference/convert.md
   - Internals:
       - architecture.md
-      - Verification: verification.md
 
 exclude_docs: "*.py*"
 

@@ -18,7 +18,7 @@ from jaxrnn._cores import usable_cores
 _OLDEST_JAXLIB = "0.10.2"
 
 _TARGET_VERSION = 1
-"""Raise this when a handler's operands change, so that an old exported program fails clearly."""
+"""Exported programs name the targets, so a new version must be registered beside this one."""
 
 
 def _check_jaxlib(version: str) -> None:
