@@ -18,6 +18,7 @@ _CHECKS = {
     "busy": "threads",
     "scaling": "scaling",
     "memory": "scaling",
+    "long_sequence": "long",
     "denormals": "denormals",
 }
 

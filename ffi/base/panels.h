@@ -13,7 +13,7 @@ namespace jaxrnn {
 
 inline constexpr Index kMaxPanelWidth = 64;
 
-// Odd, so that the panels of a tile do not compete for the same cache sets.
+// Odd, so that the panels of a register block do not compete for the same cache sets.
 constexpr Index panel_rows(Index depth) { return depth | 1; }
 
 }  // namespace jaxrnn

@@ -11,7 +11,8 @@ namespace jaxrnn {
 namespace {
 
 constexpr Index kPageBytes = 4096;
-constexpr Index kLeastBlockRows = 4;  // a strip of the GEMM
+constexpr double kKeptBytesPerCycle = 50;  // A step saves a cycle for so many that stay in L2.
+constexpr Index kLeastBlockRows = 4;       // a strip of the GEMM
 constexpr Index kBlockBytes = 2 << 20;
 constexpr Index kSegmentRows = 16;  // enough to pay for a trip through the weights
 constexpr Index kMaxSegments = 16;
@@ -106,7 +107,7 @@ bool packing_pays(const StepModel<T>& model, int threads, const Settings& settin
   const double meeting = threads > 1 ? kMeetingCycles + row_bytes / kSharedBytesPerCycle : 0;
   const double saved = std::max(0.0, bytes / readers - own) / kL2BytesPerCycle +
                        model.workload.stages * meeting +
-                       (own > l2_bytes() ? 0.75 * l2_bytes() : own / 8) / kMissBytesPerCycle;
+                       (own > l2_bytes() ? 0.75 * l2_bytes() : own / 8) / kKeptBytesPerCycle;
   return model.steps * saved > own / kPackedBytesPerCycle;
 }
 

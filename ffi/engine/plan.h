@@ -39,8 +39,9 @@ struct Plan {
   int threads = 1;
   bool split_rows = false;
   Index row_blocks = 1;  // parts of the batch, each of which goes through all the steps by itself
-  Index segments = 1;    // equal runs of row blocks, each with its own sums; one thread takes each
-  Index chunk_rows = 0;  // A chunk has as many steps as it takes to have this many rows in all.
+  Index segments =
+      1;  // equal runs of row blocks, each with its own sums, to share out or take in turn
+  Index chunk_rows = 0;    // A chunk has as many steps as it takes to have this many rows in all.
   bool one_strip = false;  // A step has so few rows that the weights, not the sums, set its pace.
   bool overflows_l2 = false;  // A step's weights push all else out of it.
   std::vector<Blocking> matrices = {};

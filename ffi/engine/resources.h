@@ -19,8 +19,7 @@ struct Resources {
 // Costs in cycles, and rates per cycle. They are rough figures for server cores of recent years.
 inline constexpr double kVectorFmasPerCycle = 2;
 inline constexpr double kL2BytesPerCycle = 32;
-inline constexpr double kMissBytesPerCycle = 50;  // the extra time for weights that are not in L2
-inline constexpr double kL3BytesPerCycle = 14;
+inline constexpr double kL3BytesPerCycle = 14;      // the extra time for weights that are not in L2
 inline constexpr double kMemoryBytesPerCycle = 12;  // and for those that are not in L3 either
 inline constexpr double kL2sInL3 = 16;              // what a core can count on
 inline constexpr double kSharedBytesPerCycle = 10;  // reading what another core has just written

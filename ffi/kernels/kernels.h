@@ -33,7 +33,7 @@ struct Product {
   Index columns = 0;  // a multiple of the lanes
   T* c = nullptr;
   Index c_stride = 0;
-  const T* addend = nullptr;  // Null, c itself, or a bias with a stride of zero.
+  const T* addend = nullptr;  // It may be null or c itself. A bias has a stride of zero.
   Index addend_stride = 0;
   bool c_is_far = false;  // beyond L2, and the addend too
   PrefetchQueue* prefetch = nullptr;

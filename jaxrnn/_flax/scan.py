@@ -1,4 +1,4 @@
-"""Any other cell: Flax's lifted scan calls it, and the engine of `jaxrnn.scan` runs the loop.
+"""Any other cell: Flax's lifted scan calls it, and `jaxrnn.scan` runs the loop.
 
 Padding is treated as the kernels treat it. Left alone, Flax computes on the padding, gives an empty
 row the carry after all steps, and picks final carries along one batch axis only.

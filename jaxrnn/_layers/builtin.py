@@ -1,4 +1,4 @@
-"""What LSTM, GRU and SimpleRNN share: the choice between precompiled stages and the engine."""
+"""What LSTM, GRU and SimpleRNN share: the choice between precompiled stages and a scan."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class BuiltinLayer(CellLayer):
     zoneout: float = 0.0
 
     def _next_state(self, w: Arrays, a: jax.Array, state: Arrays, h: jax.Array) -> Arrays:
-        """The step for the engine. A layer with options has its own, in formulas.py."""
+        """The step for the interpreter. A layer with options has its own, in formulas.py."""
         return self._cell.forward(w, a, state)[0]
 
     def _input_size(self, gates: int, hidden_size: int) -> int:

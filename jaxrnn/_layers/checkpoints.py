@@ -12,6 +12,17 @@ from jaxrnn._plain.cell import Arrays
 from jaxrnn._scan.checkpoints import checkpointed_scan
 
 
+@jax.custom_jvp
+def _either(value: jax.Array, same: jax.Array) -> jax.Array:
+    """`value`, with the derivative of `same`. Higher ones may be those of either."""
+    return value
+
+
+@_either.defjvp
+def _either_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _either(*primals), tangents[1]
+
+
 def run_checkpointed(
     run: Callable[[jax.Array, Arrays, Steps], Arrays], x: jax.Array, state: Arrays, steps: Steps
 ) -> Arrays:
@@ -20,12 +31,17 @@ def run_checkpointed(
     time_axis = 0 if steps.time_major else len(steps.batch_shape)
 
     def chunk(state: Arrays, inputs: Any, _: Any) -> tuple[Arrays, Arrays]:
-        x, control = inputs
-        outputs = run(x, state, dataclasses.replace(steps, control=control, time_major=True))
+        # To scan over x would copy all of it, and to slice it would make all of dx for each chunk.
+        # So a slice gives the values, the scan gives the derivatives, and XLA drops the copy.
+        scanned, control, times = inputs
+        first = times[0] if len(times) else 0
+        sliced = jax.lax.dynamic_slice_in_dim(x, first, len(times), time_axis)
+        own = _either(jnp.moveaxis(sliced, time_axis, 0), scanned)
+        outputs = run(own, state, dataclasses.replace(steps, control=control, time_major=True))
         return {name: outputs.pop(name) for name in state}, outputs
 
     state = {k: jnp.broadcast_to(v, steps.batch_shape + v.shape[-1:]) for k, v in state.items()}
-    inputs = jnp.moveaxis(x, time_axis, 0), steps.control
+    inputs = jnp.moveaxis(x, time_axis, 0), steps.control, jnp.arange(x.shape[time_axis])
     state, sequences = checkpointed_scan(
         chunk, chunk, state, inputs, None, steps.reverse, steps.checkpoint_every
     )

@@ -1,4 +1,4 @@
-"""One step of each built-in layer with all its options, for the engine.
+"""One step of each built-in layer with all its options, for the interpreter.
 
 Each takes a = xW + b, the state, and h as the product with R sees it, and gives the new state.
 """

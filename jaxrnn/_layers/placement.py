@@ -1,4 +1,4 @@
-"""Where a step that the engine runs may be: on which platform, and on which devices."""
+"""Where a step that the interpreter runs may be: on which platform, and on which devices."""
 
 from collections.abc import Callable
 from typing import Any

@@ -30,7 +30,7 @@ class Side(NamedTuple):
 
     @property
     def calls_at_most_once(self) -> bool:
-        """And outside any loop. A layer with options makes no call: the engine runs it."""
+        """And outside any loop. A layer with options makes no call: the interpreter runs it."""
         return isinstance(self.layer, CellLayer) and not self.steps.changed_arguments()
 
     def apply(self, x: jax.Array, intercept: Pass | None = None) -> Applied:

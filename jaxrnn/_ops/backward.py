@@ -49,9 +49,11 @@ def _pays_to_combine(problem: Problem, operands: Arrays) -> bool:
     cell, tape = problem.cell, operands["tape"]
     if not cell.state_sizes or any(map(jax.export.is_symbolic_dim, tape.shape)):
         return False
+    sizes = shapes.sizes_of(problem, operands)
     return (
-        max(cell.input_size, cell.hidden_size, cell.output_size) <= _MOST_UNITS
-        and math.prod(shapes.sizes_of(problem, operands).batch) >= _LEAST_ROWS
+        sizes.time > 1  # A single step may be part of a fused scan, which knows only the passes.
+        and max(cell.input_size, cell.hidden_size, cell.output_size) <= _MOST_UNITS
+        and math.prod(sizes.batch) >= _LEAST_ROWS
         and tape.size * tape.dtype.itemsize >= _LEAST_TAPE_BYTES
     )
 

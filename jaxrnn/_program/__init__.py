@@ -1,1 +1,1 @@
-"""From a scan's step to a program for the engine. `plan.py` is the place to start reading."""
+"""From a scan's step to a program for the interpreter. `plan.py` is the place to start reading."""

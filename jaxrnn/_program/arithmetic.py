@@ -20,7 +20,7 @@ from jaxrnn._program.moves import View
 from jaxrnn._runtime import _native
 
 CYCLES: dict[str, float] = _native.operations()
-"""The engine's pointwise instructions, and what each costs for a vector."""
+"""The interpreter's pointwise instructions, and what each costs for a vector."""
 
 REDUCTIONS = {
     "reduce_sum": "add",
@@ -38,14 +38,14 @@ def is_float(dtype: Any) -> bool:
 
 
 def has_lanes(dtype: Any) -> bool:
-    """Whether the engine can hold numbers of this type."""
+    """Whether the interpreter can hold numbers of this type."""
     if is_float(dtype):
         return dtype.itemsize > 1
     return isinstance(dtype, np.dtype) and dtype.kind in "biu"
 
 
 def is_pointwise(op: Op) -> bool:
-    """Whether it is a pointwise operation that the engine can run on these types."""
+    """Whether it is a pointwise operation that the interpreter can run on these types."""
     source, result = op.inputs[-1].dtype, op.output.dtype
     if op.name == "convert_element_type":
         return not (is_float(source) and result.kind == "u" and result.itemsize >= 4)

@@ -1,7 +1,7 @@
-"""Whether the engine is expected to beat XLA's own loop, and how much memory it may take for that.
+"""Whether a fused scan should beat XLA's own loop, and how much memory it may take for that.
 
 It nearly always wins. XLA wins where it compiles a tiny step into a few scalar instructions, where
-the engine would do one value's work in every row, and where there are too few steps to pay for
+the interpreter would do one value's work in every row, and where there are too few steps to pay for
 packing the weights. The figures are rough cycles, so only a clear loss counts.
 """
 
@@ -59,7 +59,7 @@ def chunk_length(loop: Loop, parts: Parts) -> int | None:
     own = {*loop.xs, *loop.ys}
     passed = {*parts.before.ys, *parts.after.xs} - own
     inside = graph.outputs_of(parts.before.ops + parts.after.ops)
-    # Narrow integers are widened to the engine's lanes.
+    # Narrow integers are widened to the interpreter's lanes.
     narrow = [
         v for v in parts.core.xs + parts.core.ys if v.dtype.kind in "iu" and v.dtype.itemsize < 4
     ]

@@ -29,7 +29,7 @@ PLAIN_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "checkpo
 CALLS = PLAIN_CALLS | {"custom_jvp_call", "custom_vjp_call", FUSED}
 
 _HARMLESS = ("random_", "erf_inv", "iota", "empty")
-"""These may run in a branch that is not taken, though the engine lacks them."""
+"""These may run in a branch that is not taken, though the interpreter lacks them."""
 
 _PASSES: dict[str, Callable[..., Any]] = {
     autodiff.layer_p.name: functools.partial(primitives.run_flat, passes.forward),
@@ -84,7 +84,7 @@ class _Reader:
         return op.outputs
 
     def _select(self, cond: Op) -> Sequence[Value]:
-        """Runs every branch, as `vmap` of a `cond` does, if the engine can do them all.
+        """Runs every branch, as `vmap` of a `cond` does, if the interpreter can do them all.
 
         Otherwise a branch may be costly, or raise an error, and so must run only when it is taken.
         """

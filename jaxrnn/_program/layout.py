@@ -84,7 +84,7 @@ class Layout:
     def _sizes(self, port: Port, *, is_result: bool) -> list[int]:
         """Along each axis of groups and rows. The handler takes all of them, or one for all."""
         has_groups = is_result or self.is_cut or not set(self.axes.groups).isdisjoint(port.labels)
-        # The engine sums a matrix over the rows. Any other sum has a share in each.
+        # The interpreter sums a matrix over the rows. Any other sum has a share in each.
         labels = port.labels + (() if port.matrix else port.summed or ())
         has_rows = not set(self.axes.rows).isdisjoint(labels)
         return [

@@ -3,11 +3,11 @@
     inline     the step becomes one list of operations
     counters   carries whose values are known leave the loop, and so does work on constants
     sums       carries that only add up, such as the weights' gradients, are put apart
-    split      what the engine cannot run moves before or after the loop; `axes` finds the rows
+    split      what the interpreter cannot run moves before or after the loop; `axes` finds the rows
     translate  operations become instructions on one row
     assemble   `schedule` orders them, and registers get their places
     costs      says whether that beats XLA
-    call       arranges the arrays, by `layout`, and calls the engine
+    call       arranges the arrays, by `layout`, and calls the interpreter
 
 Any of them may raise `Unfusable`.
 """

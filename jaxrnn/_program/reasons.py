@@ -20,7 +20,7 @@ _MACHINERY = (
 
 
 class Unfusable(Exception):
-    """The engine cannot run this step."""
+    """The interpreter cannot run this step."""
 
     @classmethod
     def at(cls, op: Op, problem: str = "is not supported") -> "Unfusable":
@@ -28,7 +28,7 @@ class Unfusable(Exception):
 
 
 class NoGain(Unfusable):
-    """The engine could run this step, but XLA is as quick."""
+    """The interpreter could run this step, but XLA is as quick."""
 
 
 def location(equations: Sequence[JaxprEqn] = ()) -> str:

@@ -1,6 +1,6 @@
-"""Cuts a loop in three: what runs before the engine's part, that part, and what runs after it.
+"""Cuts a loop in three: what runs before the interpreter's part, that part, and what runs after it.
 
-An operation that the engine cannot run need not stop it. If it does not depend on the state, as
+An operation that the interpreter lacks need not stop it. If it does not depend on the state, as
 random numbers do not, JAX computes it first. If the state does not depend on it, as with a loss,
 JAX computes it afterwards.
 """
@@ -43,7 +43,7 @@ def split(loop: Loop, constants: list[Op], sums: set[Value], *, keep_first: bool
             odd = [v.dtype for v in op.inputs + op.outputs if not arithmetic.has_lanes(v.dtype)]
             cutter.remove(op, "is not supported" + (f" for {odd[0]}" if odd else ""))
         elif (how := indexing.of(op)) and (how.update or op.inputs[0] not in cutter.dependent):
-            # The engine may go through the whole table, which only pays if it has just made it.
+            # The interpreter may go through the whole table, which pays only if it has made it.
             cutter.offer(op)
     for op in _noise(loop):
         if cutter.dependent.isdisjoint(op.outputs):
@@ -114,7 +114,7 @@ class _Cutter:
         self.offer(op)
 
     def offer(self, op: Op) -> None:
-        """Takes it out of the engine's part, if it can leave."""
+        """Takes it out of the interpreter's part, if it can leave."""
         if self.can_leave(op) and self.dependent.isdisjoint(op.outputs):
             self.early |= self.loop.ancestors(op.outputs)
         elif self.can_leave(op):
@@ -141,7 +141,7 @@ class _Cutter:
 
 
 def _with_views_of_constants(loop: Loop, constants: list[Op]) -> Loop:
-    """Brings the broadcasts of constants back, anew for each use: in the engine they are free."""
+    """Brings the broadcasts of constants back, anew for each use: in bytecode they are free."""
     broadcasts = {op.output: op for op in constants if op.name == "broadcast_in_dim"}
     varying, ops = loop.varying(), []
 

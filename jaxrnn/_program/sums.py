@@ -3,7 +3,7 @@
 Such a carry is `c + L(g)`, where nothing else reads `c`, and `L` is linear: a sum over the rows, a
 transpose, a slice. So the loop adds up only `g`, and `L` runs once, afterwards. What is left in the
 loop no longer mixes rows, except where `g` is the product of two values. That becomes the operation
-"outer", which the engine sums over steps and rows together.
+"outer", which the interpreter sums over steps and rows together.
 
 The gradient of a lookup is a few rows put into a table of zeros. The loop only keeps those rows,
 and they go into one table afterwards.

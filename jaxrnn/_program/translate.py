@@ -257,7 +257,7 @@ class _Translator:
             heads, terms, width = _sizes(view.shape, side)
             view = view.transpose(*side.summed, *side.batch, *side.free)
             kept.append(self.builder.in_runs(view.reshape(terms * heads, width), Space.HISTORY))
-        # JAX puts the gradient of the product's result on the left, and the engine packs it.
+        # JAX puts the gradient of the product's result on the left, and the interpreter packs it.
         left, right = sides(op)
         batch, middle, end = np.cumsum([len(left.batch), len(left.free), len(right.free)])
         order = (*range(batch), *range(middle, end), *range(batch, middle))

@@ -1,4 +1,4 @@
-"""Finds the scans in a jaxpr, at any depth, and marks those that the engine can run."""
+"""Finds the scans in a jaxpr, at any depth, and marks those that the interpreter can run."""
 
 import weakref
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The primitive that marks a scan for the engine, and its lowering.
+"""The primitive that marks a scan for the interpreter, and its lowering.
 
 It holds one equation of ordinary JAX: a scan, or a function with a derivative of its own that has
 scans inside. It means what that equation means. Only the CPU's lowering does anything else, and
@@ -27,7 +27,7 @@ fused_p.def_effectful_abstract_eval(lambda *_, jaxpr, **params: (jaxpr.out_avals
 
 
 def mark(eqn: JaxprEqn, *, insists: bool) -> JaxprEqn:
-    """With `insists`, it is an error if the engine does not run the scan."""
+    """With `insists`, it is an error if the interpreter does not run the scan."""
     params = {"jaxpr": ClosedJaxpr(graph.alone(eqn), ()), "insists": insists}
     return eqn.replace(primitive=fused_p, params=params)
 

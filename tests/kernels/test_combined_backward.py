@@ -13,6 +13,7 @@ from support import (
     values_and_gradients,
 )
 
+import jaxrnn
 from jaxrnn._ops import backward
 from jaxrnn._runtime import override, recording_plans
 
@@ -73,3 +74,15 @@ def test_transformations_of_the_gradient(at_any_size):
 
     assert passes_of(lambda: derivatives("ffi")) == {"FWD", "BWD"}
     assert_close(derivatives("ffi"), derivatives("xla"))
+
+
+def test_a_scan_of_single_steps_stays_fused(at_any_size):
+    layer = random_layer("lstm", 4, 9)
+    x, carry, _ = random_inputs(layer, (5,), 7, time_major=True)
+
+    def loss(layer):
+        return jax.lax.scan(layer.step, carry, x)[1].sum()
+
+    fused = jax.grad(jaxrnn.fuse(loss, implementation="ffi"))
+    assert passes_of(lambda: fused(layer)) == {"scan"}
+    assert_close(fused(layer), jax.grad(loss)(layer))

@@ -72,6 +72,9 @@ Example draw_example(int number, Random& random) {
   example.training = !p.quantized && !random.one_in(6);
   example.combined = p.cell->stages > 0 && random.one_in(3);
   p.split_gates = !p.quantized && random.one_in(4);
+  if (!p.quantized && !p.split_gates && size_of(p.dtype) >= 4 && random.one_in(2)) {
+    p.panel_width = random.among({16, 32, 64, 64}) / size_of(p.dtype);
+  }
   draw_sizes(example, random);
   example.fill(random);
   return example;

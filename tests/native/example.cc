@@ -98,6 +98,25 @@ void split_gates(Tensors& operands, const Problem& p) {
   }
 }
 
+// The padding is NaN, so that a result which depends on it shows.
+void to_panels(Tensors& operands, const Problem& p) {
+  for (const std::string name : {"kernel", "recurrent_kernel", "projection"}) {
+    if (!operands.contains(name)) continue;
+    const Tensor whole = operands.extract(name).mapped();
+    const Index gates = name == "projection" ? 1 : p.cell->gates, width = p.panel_width;
+    const Index depth = whole.shape[1], units = whole.shape[2] / gates;
+    const Index panels = ceil_div(units, width), rows = depth | 1;
+    const Tensor packed =
+        Tensor(whole.dtype, {whole.shape[0], gates, panels, rows, width}).poison();
+    for (Index i = 0; i < whole.size(); ++i) {
+      const Index unit = i % units, gate = i / units % gates, row = i / units / gates;
+      const Index panel = (row / depth * gates + gate) * panels + unit / width;
+      packed.set((panel * rows + row % depth) * width + unit % width, whole.get(i));
+    }
+    operands.emplace(name, packed);
+  }
+}
+
 }  // namespace
 
 std::vector<Index> Example::sequence_shape(Index width) const {
@@ -165,6 +184,7 @@ Tensors Example::run(const Resources& resources) const {
 
   in = operands;
   if (p.split_gates) split_gates(in, p);
+  if (p.panel_width) to_panels(in, p);
   want("", "y", {p.dtype, sequence_shape(p.output_size)});
   want_carry("");
   if (training) want("", "tape", {wide_type(p), tape_shape});
@@ -203,7 +223,7 @@ std::string Example::describe() const {
        << " G=" << groups << " N=" << p.rows << " T=" << p.steps << " C=" << p.input_size
        << " K=" << p.hidden_size << " P=" << p.output_size << (p.reverse ? " reverse" : "")
        << (p.time_major ? " time-major" : "") << (p.split_gates ? " split" : "")
-       << (combined ? " combined" : "") << ", given";
+       << " panels=" << p.panel_width << (combined ? " combined" : "") << ", given";
   for (const auto& [name, tensor] : operands) text << " " << name;
   return text.str();
 }

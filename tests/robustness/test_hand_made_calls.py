@@ -95,22 +95,36 @@ def pick(names):
 
 MATRICES = "kernel recurrent_kernel projection"
 FORWARD = pick(f"x control h c {MATRICES} peephole bias")
+GATES = {
+    f"{name}/{gate}": floats(depth, K)
+    for name, depth in [("kernel", C), ("recurrent_kernel", P)]
+    for gate in range(4)
+}
 CALLS = {
     "fwd": Call("fwd", FORWARD, pick("y tape h c")),
     "bwd": Call("bwd", pick(f"y tape control h c {MATRICES} peephole"), pick("tape x h c")),
     "upd": Call("upd", pick("x tape control"), pick(f"{MATRICES} peephole bias")),
     "int8": Call("fwd", FORWARD | INT8, pick("y h c")),
+    "gates": Call("fwd", pick("x control h c projection peephole bias") | GATES, pick("y h c")),
+    "bwd+upd": Call(
+        "bwd",
+        pick(f"y tape control h c {MATRICES} peephole x"),
+        pick(f"tape x h c {MATRICES} peephole bias"),
+    ),
 }
 REQUIRED = {
     ("fwd", "operands"): f"x {MATRICES}",
     ("bwd", "operands"): f"y tape {MATRICES}",
     ("bwd", "results"): "tape",
     ("upd", "operands"): "x tape",
+    ("gates", "operands"): " ".join(GATES),
     ("int8", "operands"): " ".join(name for name in INT8 if name != "data_quantization"),
 }
 SIDES = [(kind, side) for kind in ("fwd", "bwd", "upd") for side in ("operands", "results")]
 BUFFERS = [(kind, side, name) for kind, side in SIDES for name in getattr(CALLS[kind], side)]
 BUFFERS += [("int8", "operands", name) for name in INT8]
+BUFFERS += [("gates", "operands", name) for name in GATES if name != "kernel/0"]
+BUFFERS += [("bwd+upd", "results", name) for name in CALLS["upd"].results]
 
 
 def test_valid_calls_give_the_layers_values_and_gradients():
@@ -198,6 +212,14 @@ def test_wrong_attributes(kind):
 def test_data_that_is_not_floating_point(dtype):
     call = CALLS["fwd"].with_buffer("operands", "x", FLOAT["x"].update(dtype=dtype))
     call.assert_refused("x must be float32, float64, bfloat16 or float16")
+
+
+def test_x_and_the_first_gate_decide_which_other_buffers_there_are():
+    CALLS["bwd+upd"].with_buffer("operands", "x", None).assert_refused("a repeated or unexpected")
+    CALLS["bwd+upd"].with_buffer("operands", "x", floats(N, T, C + 1)).assert_refused("operand x")
+    CALLS["gates"].with_buffer("operands", "kernel/0", None).assert_refused("operand kernel is")
+    CALLS["gates"].with_buffer("operands", "kernel/0", floats(C, 1)).assert_refused("operand kern")
+    CALLS["gates"].with_buffer("operands", "kernel", FLOAT["kernel"]).assert_refused("a repeated")
 
 
 def test_a_result_cannot_be_shared_by_the_groups():

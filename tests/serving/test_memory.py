@@ -97,3 +97,21 @@ def test_checkpoint_every_trains_a_long_sequence_in_little_memory():
     assert scratch(gradient(200), layer, sequences()) < 40 * MIB
     x, _, _ = random_inputs(layer, (N,), 450)
     assert_close(jax.jit(gradient(200))(layer, x), jax.jit(gradient(None))(layer, x))
+
+
+@pytest.mark.parametrize("steps", [T, T + 11])
+def test_checkpoint_every_makes_no_copy_of_x(steps):
+    x = jax.ShapeDtypeStruct((N, steps, K), np.float32)
+    gradient = jax.grad(lambda layer, x: layer(x, checkpoint_every=200)[0][1].sum())
+    assert scratch(gradient, random_layer("lstm", K, K), x) < 10 * MIB
+
+
+def test_checkpoint_every_has_second_derivatives_in_x():
+    layer = random_layer("gru")
+    x, _, _ = random_inputs(layer, (2,), 7)
+
+    def curvature(every):
+        gradient = jax.grad(lambda x: (layer(x, checkpoint_every=every)[1] ** 2).sum())
+        return jax.jvp(gradient, (x,), (x,)), jax.grad(lambda x: (gradient(x) ** 2).sum())(x)
+
+    assert_close(curvature(3), curvature(None))
