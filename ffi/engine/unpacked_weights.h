@@ -15,7 +15,7 @@ namespace jaxrnn {
 
 // Into how many parts to cut the columns of each block, so that threads get equal shares, or many.
 inline Index parts_of_blocks(Index blocks, Index threads) {
-  return blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
+  return threads == 1 || blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
 }
 
 template <class T>
@@ -27,7 +27,7 @@ class UnpackedWeights final : public Weights<T> {
   UnpackedWeights(const WeightSource& source, const Blocking& blocking, const Settings& settings)
       : Base(source, blocking, settings),
         runs_(source.is_joined() ? 1 : source.gates),
-        run_size_(source.gates / runs_ * source.units),
+        run_size_(runs_ > 1 ? source.units : source.gates * source.units),
         run_stride_(round_up(run_size_, kLineUnits<T>)),
         block_stride_(padded_stride<T>(runs_ * run_stride_)) {}
 
@@ -43,29 +43,33 @@ class UnpackedWeights final : public Weights<T> {
   // One of blocks * `parts` pieces of that work.
   void multiply_piece(Index piece, Index parts, const T* const* rows, Index count,
                       T* target) const {
-    const Range depth = this->depths(piece / parts);
+    const Index block = parts == 1 ? piece : piece / parts;
+    const Range depth = this->depths(block);
     for (const T* row : std::span(rows, count)) {
       if (row) prefetch_range(row + depth.first, depth.count * sizeof(T));
     }
-    const Range share = Range{0, runs_ * run_stride_}.part(piece % parts, parts, kLineUnits<T>);
+    Range share = {0, runs_ * run_stride_};
+    if (parts > 1) share = share.part(piece % parts, parts, kLineUnits<T>);
     for (int run = 0; run < runs_; ++run) {
       const Range columns = share.overlap({run * run_stride_, run_size_});
       if (columns.count == 0) continue;
       const Matrix b = source_.gate[run].from(depth.first, columns.first - run * run_stride_);
-      T* sums = target + piece / parts * block_stride_ + columns.first;
+      T* sums = target + block * block_stride_ + columns.first;
       kernels_.multiply_unpacked(rows, count, depth, b, columns.count, sums, prepared_size());
     }
   }
 
   void multiply(Index slab, const Product<T>& product, T*) const override {
+    for (Index i = 0; i < product.rows; ++i)
+      add_up(slab, product.a[i], product.c + i * product.c_stride);
+  }
+
+  void add_up(Index slab, const T* sums, T* c) const {
     const Range units = this->units(slab);
-    for (Index i = 0; i < product.rows; ++i) {
-      for (int gate = 0; gate < source_.gates; ++gate) {
-        const T* sums = product.a[i] + gate * (runs_ > 1 ? run_stride_ : source_.units);
-        T* c = product.c + i * product.c_stride + gate * this->gate_stride(slab);
-        kernels_.add_rows(source_.bias + this->first_column(slab, gate), sums + units.first,
-                          blocks_, block_stride_, units.count, c);
-      }
+    for (int gate = 0; gate < source_.gates; ++gate) {
+      const Index first = gate * (runs_ > 1 ? run_stride_ : source_.units) + units.first;
+      kernels_.add_rows(source_.bias + this->first_column(slab, gate), sums + first, blocks_,
+                        block_stride_, units.count, c + gate * this->gate_stride(slab));
     }
   }
 

@@ -239,14 +239,15 @@ void read_panel_width(Pass pass, const Call& call, Problem& problem) {
 Index check_buffer(const Buffer& buffer, const Expected& expected, std::string_view kind) {
   const std::span<const Index> shape(expected.shape, expected.rank);
   bool fits = buffer.dtype == expected.dtype && buffer.shape.size() == shape.size();
-  for (std::size_t axis = 0; fits && axis < shape.size(); ++axis)
+  std::size_t stride = 1;  // Unsigned, since the other extents of an empty array may overflow.
+  for (std::size_t axis = 0; fits && axis < shape.size(); ++axis) {
     fits = buffer.shape[axis] == shape[axis];
+    stride *= axis > 0 ? shape[axis] : shape[axis] > 0;
+  }
   if (!fits) {
     refuse({kind, " ", buffer.name, " must be ", show(expected.dtype), " of shape ", show(shape),
             ", got ", show(buffer.dtype), " of shape ", show(buffer.shape)});
   }
-  Index stride = std::ranges::count(shape, 0) == 0;
-  for (Index size : shape.subspan(1)) stride *= size;
   return stride;
 }
 

@@ -57,8 +57,7 @@ class Streaming {
 
     Index blocks() const { return rows > 0 ? weights.blocks() : 0; }
     void add_up(Index row, T* target) const {
-      const T* own = sums + row * weights.prepared_size();
-      weights.multiply(0, {.a = &own, .rows = 1, .c = target}, nullptr);
+      weights.add_up(0, sums + row * weights.prepared_size(), target);
     }
   };
 
@@ -105,34 +104,37 @@ class Streaming {
   }
 
   void run_step(Index rows, bool is_first, const Products& opening) {
-    const Index slot_stride = pass_->context.slot_stride;
-    const Index stride = problem_.cell->gates * slot_stride;
-    T* inputs = scratch_.take<T>(2 * rows * stride);
+    T* inputs = scratch_.take<T>(2 * rows * stride());
     for (int s = 0; s < problem_.cell->stages; ++s) {
-      const bool is_open = is_first && s == 0;
-      std::optional<Products> own;
-      if (!is_open) {
-        own.emplace(Products{term(s, rows), term(s, 0), team_.size()});
-        const Index slot = problem_.cell->stage[s].operand_slot * slot_stride;
-        for (Index i = 0; i < rows; ++i) {
-          own->state.operands[i] = s == 0 ? steps_[i].operand : steps_[i].after + slot;
-        }
-        team_.for_each({}, own->items(), *own);
+      if (is_first && s == 0) {
+        run_stage(0, rows, opening.state, true, opening.inputs, inputs);
+        continue;
       }
-      const Term& state = is_open ? opening.state : own->state;
-      const T* products[kMaxShortRowSteps];
+      Products own = {term(s, rows), term(s, 0), team_.size()};
+      const Index slot = problem_.cell->stage[s].operand_slot * pass_->context.slot_stride;
       for (Index i = 0; i < rows; ++i) {
-        T* sums = inputs + (rows + i) * stride;
-        products[i] = s > 0 || steps_[i].operand ? sums : pass_->zeros;
-        if (products[i] == sums) state.add_up(is_open ? batch_row(i) : i, sums);
+        own.state.operands[i] = s == 0 ? steps_[i].operand : steps_[i].after + slot;
       }
-      for (Index i = 0; s == 0 && i < rows; ++i) {
-        opening.inputs.add_up(x_rows_[i], inputs + i * stride);
-      }
-      pass_->cell.forward[s](pass_->context, {steps_, rows, state.weights.units(0), products,
-                                              inputs, stride, state.weights.gate_stride(0)});
+      team_.for_each({}, own.items(), own);
+      run_stage(s, rows, own.state, false, opening.inputs, inputs);
     }
   }
+
+  // `state` has a product for each row of the batch, or else for each that takes the step.
+  void run_stage(int s, Index rows, const Term& state, bool of_batch, const Term& x,
+                 T* inputs) const {
+    const T* products[kMaxShortRowSteps];
+    for (Index i = 0; i < rows; ++i) {
+      T* sums = inputs + (rows + i) * stride();
+      products[i] = s > 0 || steps_[i].operand ? sums : pass_->zeros;
+      if (products[i] == sums) state.add_up(of_batch ? batch_row(i) : i, sums);
+    }
+    for (Index i = 0; s == 0 && i < rows; ++i) x.add_up(x_rows_[i], inputs + i * stride());
+    pass_->cell.forward[s](pass_->context, {steps_, rows, state.weights.units(0), products, inputs,
+                                            stride(), state.weights.gate_stride(0)});
+  }
+
+  Index stride() const { return problem_.cell->gates * pass_->context.slot_stride; }
 
   Index batch_row(Index i) const {
     return problem_.time_major ? x_rows_[i] % problem_.rows : x_rows_[i] / problem_.steps;

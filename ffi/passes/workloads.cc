@@ -1,6 +1,6 @@
 #include "passes/workloads.h"
 
-#include <span>
+#include <algorithm>
 
 #include "base/panels.h"
 #include "base/quantized.h"
@@ -12,8 +12,11 @@ namespace {
 constexpr double kGateCycles = 10;  // a stage, for one vector of one gate
 
 // Some gates of one of the problem's matrices, as FWD multiplies by them.
-WeightSource forward_source(const Problem& p, Array matrix, Index depth, Index units, Range gates) {
-  WeightSource source = {.depth = depth, .units = units, .gates = static_cast<int>(gates.count)};
+void describe_matrix(const Problem& p, Array matrix, Index depth, Index units, Range gates,
+                     WeightSource& source) {
+  source.depth = depth;
+  source.units = units;
+  source.gates = static_cast<int>(gates.count);
   Index gate_size = units, stride = p.columns_of(matrix);
   if (p.panel_width) {
     source.layout = Layout::kPanels;
@@ -31,7 +34,6 @@ WeightSource forward_source(const Problem& p, Array matrix, Index depth, Index u
     source.gate[i] = apart ? Matrix{p.in[gate_of(matrix, gate)], units}
                            : Matrix{p.in[matrix] + gate * gate_size, stride};
   }
-  return source;
 }
 
 WeightSource transposed(const WeightSource& source) {
@@ -55,19 +57,22 @@ Workload make_workload(Pass pass, const Problem& p, Index lanes) {
                        .prepares_operands = forward,
                        .tile_cycles = kGateCycles * p.gate_columns() / lanes,
                        .exchanged = forward ? p.input_size : 0};
-  workload.matrices.reserve(kMaxStages + 1);
-  for (const StageSpec& stage : std::span(p.cell->stage, p.cell->stages)) {
-    const WeightSource source = forward_source(p, matrix_of(stage), p.operand_size(stage),
-                                               p.units(stage), {stage.first_gate, stage.gates});
-    workload.matrices.push_back(forward ? source : transposed(source));
-    workload.exchanged += workload.matrices.back().depth;
+  const bool with_kernel = forward || p.out[Array::kX];
+  workload.matrices.resize(p.cell->stages + with_kernel);
+  for (int s = 0; s < p.cell->stages; ++s) {
+    const StageSpec& stage = p.cell->stage[s];
+    const Index depth = p.operand_size(stage), units = p.units(stage);
+    describe_matrix(p, matrix_of(stage), depth, units, {stage.first_gate, stage.gates},
+                    workload.matrices[s]);
+    workload.exchanged += forward ? depth : stage.gates * units;
   }
-  if (!forward && !p.out[Array::kX]) return workload;
-  WeightSource kernel =
-      forward_source(p, Array::kKernel, p.input_size, p.hidden_size, {0, p.cell->gates});
-  kernel.bias = p.in[Array::kBias];
-  kernel.hoisted = true;
-  workload.matrices.push_back(forward ? kernel : transposed(kernel));
+  if (with_kernel) {
+    WeightSource& kernel = workload.matrices.back();
+    describe_matrix(p, Array::kKernel, p.input_size, p.hidden_size, {0, p.cell->gates}, kernel);
+    kernel.bias = p.in[Array::kBias];
+    kernel.hoisted = true;
+  }
+  if (!forward) std::ranges::transform(workload.matrices, workload.matrices.begin(), transposed);
   return workload;
 }
 
