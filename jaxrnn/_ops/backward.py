@@ -2,7 +2,7 @@
 
 UPD reads the tape that BWD has just written. Where that has long left the caches, and the products
 are too small to hide the wait, BWD sums the weights' gradients itself, a chunk of steps at a time.
-That gains 7 to 16%. With a smaller tape, fewer rows or more units it gains under 8%, or loses.
+That gains 9 to 14%. With a smaller tape, fewer rows or more units it gains under 8%, or loses.
 """
 
 import functools
@@ -21,7 +21,8 @@ from jaxrnn._plain.problem import Problem
 
 _LEAST_TAPE_BYTES = 20 << 20
 _LEAST_ROWS = 128
-_MOST_UNITS = 64
+_MOST_INPUTS = 64
+_MOST_GATE_COLUMNS = 192
 
 Run = Callable[[Primitive, Problem, Arrays, tuple[str, ...]], Arrays]
 
@@ -52,7 +53,8 @@ def _pays_to_combine(problem: Problem, operands: Arrays) -> bool:
     sizes = shapes.sizes_of(problem, operands)
     return (
         sizes.time > 1  # A single step may be part of a fused scan, which knows only the passes.
-        and max(cell.input_size, cell.hidden_size, cell.output_size) <= _MOST_UNITS
+        and max(cell.input_size, cell.output_size) <= _MOST_INPUTS
+        and cell.gates * cell.hidden_size <= _MOST_GATE_COLUMNS
         and math.prod(sizes.batch) >= _LEAST_ROWS
         and tape.size * tape.dtype.itemsize >= _LEAST_TAPE_BYTES
     )
