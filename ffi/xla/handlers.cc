@@ -11,12 +11,12 @@
 namespace jaxrnn {
 namespace {
 
-Resources resources_from(ffi::ThreadPool& threads) {
+Resources resources_from(ffi::ThreadPool& threads, bool awake = false) {
   const Settings settings = current_settings();
   int count = std::max(static_cast<int>(threads.num_threads()), 1);
   if (settings.max_threads > 0) count = std::min(count, settings.max_threads);
   return {settings,
-          {count, [&](std::function<void()> task) { threads.Schedule(std::move(task)); }}};
+          {count, [&](std::function<void()> task) { threads.Schedule(std::move(task)); }, awake}};
 }
 
 template <Pass kPass>
@@ -25,8 +25,7 @@ ffi::Error handle_pass(ffi::ThreadPool threads, ffi::RemainingArgs operands,
   return report_errors([&] {
     const CallTimer timer;
     const Groups groups = check_call(kPass, decode_call(operands, results, attributes));
-    Resources resources = resources_from(threads);
-    resources.pool.awake = timer.is_in_series();
+    const Resources resources = resources_from(threads, timer.is_in_series());
     run_pass(kPass, groups, resources);
   });
 }
@@ -37,8 +36,7 @@ ffi::Error handle_pair(ffi::ThreadPool threads, ffi::RemainingArgs operands,
     const CallTimer timer;
     const auto [first, second] = decode_pair(operands, results, attributes);
     const Pair pair = {check_call(Pass::kForward, first), check_call(Pass::kForward, second)};
-    Resources resources = resources_from(threads);
-    resources.pool.awake = timer.is_in_series();
+    const Resources resources = resources_from(threads, timer.is_in_series());
     run_pair(pair, resources);
   });
 }
@@ -56,8 +54,7 @@ ffi::Error handle_scan(ffi::ThreadPool threads, ffi::RemainingArgs operands,
                        std::string_view names, bool reverse) {
   return report_errors([&] {
     const CallTimer timer;
-    Resources resources = resources_from(threads);
-    resources.pool.awake = timer.is_in_series();
+    const Resources resources = resources_from(threads, timer.is_in_series());
     const Operation<float>* operations = resources.settings.kernels<float>().operations();
     Bytecode program = decode_program({words.begin(), words.size()}, names, operations);
     const Loop loop = decode_loop(operands, results, std::move(program), reverse);

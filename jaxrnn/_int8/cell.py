@@ -3,11 +3,9 @@
 import dataclasses
 from typing import Self
 
-import jax
-
 from jaxrnn._int8.data import Code
 from jaxrnn._int8.matrix import Int8Matrix, Layout, stored_names
-from jaxrnn._plain.cell import Arrays, Cell, Weight
+from jaxrnn._plain.cell import Arrays, Cell, WrappedCell
 
 FIXED_CODE = "data_quantization"
 """The operand [data_scale, data_shift]. Without it, each row of data is scaled by itself."""
@@ -20,10 +18,8 @@ NO_GRADIENT = (
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Int8Cell(Cell):
+class Int8Cell(WrappedCell):
     """The maths of `original`, on weights that are stored as matrix.py describes."""
-
-    original: Cell
 
     @classmethod
     def of(cls, cell: Cell) -> Self:
@@ -33,24 +29,8 @@ class Int8Cell(Cell):
         return f"{self.name}({self.input_size}, {self.hidden_size})"
 
     @property
-    def name(self) -> str:
-        return self.original.name
-
-    @property
-    def output_size(self) -> int:
-        return self.original.output_size
-
-    @property
-    def state_sizes(self) -> dict[str, int]:
-        return self.original.state_sizes
-
-    @property
     def field_sizes(self) -> dict[str, int]:
         return {}
-
-    @property
-    def weights(self) -> dict[str, Weight]:
-        return self.original.weights
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -72,9 +52,6 @@ class Int8Cell(Cell):
             values, scales, sums = (arrays[part] for part in stored_names(name))
             matrices[name] = Int8Matrix(layout.unpack(values), scales, sums, code)
         return arrays | matrices
-
-    def forward(self, w: Arrays, a: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
-        return self.original.forward(w, a, state)
 
     def backward(self, w: Arrays, record: Arrays, grad: Arrays) -> tuple[Arrays, Arrays]:
         raise TypeError(NO_GRADIENT)

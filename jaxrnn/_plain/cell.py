@@ -130,3 +130,36 @@ class Cell(abc.ABC):
     def update(self, tape: Arrays) -> Arrays:
         """The gradients of all weights but `kernel` and `bias`, from the tape after BWD."""
         return {"recurrent_kernel": outer_sum(tape["previous_h"], tape["gates"])}
+
+
+@dataclasses.dataclass(frozen=True)
+class WrappedCell(Cell):
+    """The maths of `original`, on weights that are stored in another form."""
+
+    original: Cell
+
+    @property
+    def name(self) -> str:
+        return self.original.name
+
+    @property
+    def output_size(self) -> int:
+        return self.original.output_size
+
+    @property
+    def state_sizes(self) -> dict[str, int]:
+        return self.original.state_sizes
+
+    @property
+    def field_sizes(self) -> dict[str, int]:
+        return self.original.field_sizes
+
+    @property
+    def weights(self) -> dict[str, Weight]:
+        return self.original.weights
+
+    def forward(self, w: Arrays, a: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
+        return self.original.forward(w, a, state)
+
+    def backward(self, w: Arrays, record: Arrays, grad: Arrays) -> tuple[Arrays, Arrays]:
+        return self.original.backward(w, record, grad)

@@ -24,8 +24,7 @@ class PerGateCell(RearrangedCell):
 
     @property
     def _split(self) -> list[str]:
-        roles = (Role.INPUT_MATRIX, Role.RECURRENT_MATRIX)
-        return [name for name, weight in self.weights.items() if weight.role in roles]
+        return self.names(Role.INPUT_MATRIX, Role.RECURRENT_MATRIX)
 
     def names_of(self, matrix: str) -> list[str]:
         """Those of a matrix's parts, in the order of the gates."""
